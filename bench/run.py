@@ -1,0 +1,55 @@
+"""Measure mkldnn_py beside its peers, and print a Markdown table."""
+
+import argparse
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import conversions
+from harness import Row
+
+import mkldnn_py as mk
+
+GROUPS = {group.__name__: group for group in (conversions.packing,)}
+
+
+def machine() -> str:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    script = "import torch; print(torch.__version__, torch.get_num_threads(), torch.__config__.show())"
+    version, threads, config = subprocess.check_output([sys.executable, "-c", script], text=True).split(" ", 2)
+    theirs, ours = re.search(r"(?:MKL-DNN|oneDNN) v(\S+)", config), mk.info()
+    if ours["threads"] != int(threads):
+        sys.exit(f"torch would use {threads} threads and we {ours['threads']}: set OMP_NUM_THREADS")
+    return (
+        f"{cpu[1] if cpu else 'Unknown CPU'} ({ours['isa']}), {threads} threads; mkldnn_py with {ours['onednn_origin']} "
+        f"oneDNN {ours['onednn']}; torch {version} with oneDNN {theirs[1] if theirs else 'unknown'}."
+    )
+
+
+def amount(value: float, unit: str) -> str:
+    if unit == "s" and value < 1:
+        value, unit = (value * 1e3, "ms") if value >= 1e-4 else (value * 1e6, "µs")
+    return f"{value:.3g} {unit}" if value < 999 else f"{value:.0f} {unit}"
+
+
+def line(row: Row) -> str:
+    target = "" if row.target is None else f"{row.target:.2g}x" + ("" if row.ratio >= row.target else " (missed)")
+    cells = (row.work, row.peer, amount(row.ours, row.unit), amount(row.theirs, row.unit), f"{row.ratio:.2f}x", target)
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"unknown groups: {', '.join(unknown)}")
+    print(machine(), "", "| Work | Peer | Ours | Peer's | Ratio | Target |", "|---|---|--:|--:|--:|---|", sep="\n")
+    for name in arguments.groups or GROUPS:
+        for row in GROUPS[name]():
+            print(line(row), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Pack weights into oneDNN's blocked layouts, store them, and run them from the stored bytes."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if importlib.util.find_spec("mkldnn_py._runtime") is None:
+    raise ImportError(
+        f"{__path__[0]} is the unbuilt source of mkldnn_py. Install it with `pip install .`, then start Python "
+        "in another directory, or as `python -P`, so that it does not find this folder first."
+    )
+
+from mkldnn_py._runtime import VERSION as _VERSION
+from mkldnn_py.artifact import Artifact, load, save
+from mkldnn_py.descriptor import MemoryDesc
+from mkldnn_py.dtypes import DataType, to_data_type
+from mkldnn_py.errors import ArtifactError, Error, RepackWarning, SourceError, UnsupportedError
+from mkldnn_py.record import Quantization, Role
+from mkldnn_py.settings import clear_cache, get_num_threads, info, set_cache_capacity, set_num_threads, stats
+from mkldnn_py.tensor import Tensor, from_buffer, from_dense, to_dense
+from mkldnn_py.tensor import _restore as _restore
+from mkldnn_py.weights import reorder_conv1d_weight, reorder_conv2d_weight, reorder_conv3d_weight
+
+if TYPE_CHECKING:
+    from mkldnn_py.packing import pack, unpack, verify
+
+__version__ = _VERSION
+
+# ATen's names
+dense_to_mkldnn = from_dense
+mkldnn_to_dense = to_dense
+mkldnn_reorder_conv2d_weight = reorder_conv2d_weight
+mkldnn_reorder_conv3d_weight = reorder_conv3d_weight
+
+__all__ = [
+    "Artifact",
+    "ArtifactError",
+    "DataType",
+    "Error",
+    "MemoryDesc",
+    "Quantization",
+    "RepackWarning",
+    "Role",
+    "SourceError",
+    "Tensor",
+    "UnsupportedError",
+    "clear_cache",
+    "dense_to_mkldnn",
+    "from_buffer",
+    "from_dense",
+    "get_num_threads",
+    "info",
+    "load",
+    "mkldnn_reorder_conv2d_weight",
+    "mkldnn_reorder_conv3d_weight",
+    "mkldnn_to_dense",
+    "pack",
+    "reorder_conv1d_weight",
+    "reorder_conv2d_weight",
+    "reorder_conv3d_weight",
+    "save",
+    "set_cache_capacity",
+    "set_num_threads",
+    "stats",
+    "to_data_type",
+    "to_dense",
+    "unpack",
+    "verify",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # A process that only serves has no use for the checkpoint readers.
+        if name in __all__:
+            return getattr(importlib.import_module("mkldnn_py.packing"), name)
+        raise AttributeError(f"module 'mkldnn_py' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

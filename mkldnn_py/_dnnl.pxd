@@ -1,0 +1,138 @@
+"""oneDNN's C declarations, as of version 3.2."""
+
+from libc.stdint cimport int64_t
+
+
+cdef extern from "oneapi/dnnl/dnnl.h" nogil:
+    enum:
+        DNNL_VERSION_MAJOR
+        DNNL_VERSION_MINOR
+        DNNL_VERSION_PATCH
+        DNNL_MAX_NDIMS
+        DNNL_ARG_SRC
+        DNNL_ARG_SRC_1
+        DNNL_ARG_WEIGHTS
+        DNNL_ARG_BIAS
+        DNNL_ARG_DST
+        DNNL_ARG_SCRATCHPAD
+    int DNNL_ARG_ATTR_MULTIPLE_POST_OP(int index)
+
+    ctypedef int64_t dnnl_dim_t
+    ctypedef dnnl_dim_t dnnl_dims_t[12]
+
+    ctypedef enum dnnl_status_t:
+        dnnl_success
+        dnnl_out_of_memory
+        dnnl_invalid_arguments
+        dnnl_unimplemented
+    ctypedef enum dnnl_data_type_t:
+        dnnl_data_type_undef
+    ctypedef enum dnnl_format_tag_t:
+        dnnl_format_tag_any
+    ctypedef enum dnnl_format_kind_t:
+        dnnl_blocked
+    ctypedef enum dnnl_engine_kind_t:
+        dnnl_cpu
+    ctypedef enum dnnl_stream_flags_t:
+        dnnl_stream_default_flags
+    ctypedef enum dnnl_prop_kind_t:
+        dnnl_forward_inference
+    ctypedef enum dnnl_scratchpad_mode_t:
+        dnnl_scratchpad_mode_user
+    ctypedef enum dnnl_fpmath_mode_t:
+        dnnl_fpmath_mode_strict
+    ctypedef enum dnnl_cpu_isa_t:
+        pass
+    ctypedef enum dnnl_alg_kind_t:
+        dnnl_convolution_direct
+        dnnl_deconvolution_direct
+    ctypedef enum dnnl_query_t:
+        dnnl_query_impl_info_str
+        dnnl_query_exec_arg_md
+        dnnl_query_ndims_s32
+        dnnl_query_dims
+        dnnl_query_padded_dims
+        dnnl_query_data_type
+        dnnl_query_format_kind
+        dnnl_query_strides
+        dnnl_query_inner_nblks_s32
+        dnnl_query_inner_blks
+        dnnl_query_inner_idxs
+
+    struct dnnl_engine
+    struct dnnl_stream
+    struct dnnl_memory
+    struct dnnl_memory_desc
+    struct dnnl_primitive
+    struct dnnl_primitive_desc
+    struct dnnl_primitive_attr
+    ctypedef dnnl_engine* dnnl_engine_t
+    ctypedef dnnl_stream* dnnl_stream_t
+    ctypedef dnnl_memory* dnnl_memory_t
+    ctypedef dnnl_memory_desc* dnnl_memory_desc_t
+    ctypedef const dnnl_memory_desc* const_dnnl_memory_desc_t
+    ctypedef dnnl_primitive* dnnl_primitive_t
+    ctypedef dnnl_primitive_desc* dnnl_primitive_desc_t
+    ctypedef dnnl_primitive_attr* dnnl_primitive_attr_t
+
+    ctypedef struct dnnl_version_t:
+        int major
+        int minor
+        int patch
+    ctypedef struct dnnl_exec_arg_t:
+        int arg
+        dnnl_memory_t memory
+
+    const dnnl_version_t* dnnl_version()
+    dnnl_cpu_isa_t dnnl_get_effective_cpu_isa()
+    dnnl_status_t dnnl_set_primitive_cache_capacity(int capacity)
+
+    dnnl_status_t dnnl_engine_create(dnnl_engine_t* engine, dnnl_engine_kind_t kind, size_t index)
+    dnnl_status_t dnnl_stream_create(dnnl_stream_t* stream, dnnl_engine_t engine, unsigned flags)
+    dnnl_status_t dnnl_stream_wait(dnnl_stream_t stream)
+    dnnl_status_t dnnl_stream_destroy(dnnl_stream_t stream)
+
+    dnnl_status_t dnnl_memory_desc_create_with_strides(
+        dnnl_memory_desc_t* md, int ndims, const dnnl_dim_t* dims, dnnl_data_type_t type, const dnnl_dim_t* strides)
+    dnnl_status_t dnnl_memory_desc_create_with_tag(
+        dnnl_memory_desc_t* md, int ndims, const dnnl_dim_t* dims, dnnl_data_type_t type, dnnl_format_tag_t tag)
+    dnnl_status_t dnnl_memory_desc_query(const_dnnl_memory_desc_t md, dnnl_query_t what, void* result)
+    size_t dnnl_memory_desc_get_size(const_dnnl_memory_desc_t md)
+    dnnl_status_t dnnl_memory_desc_destroy(dnnl_memory_desc_t md)
+    dnnl_status_t dnnl_memory_create(
+        dnnl_memory_t* memory, const_dnnl_memory_desc_t md, dnnl_engine_t engine, void* handle)
+    dnnl_status_t dnnl_memory_destroy(dnnl_memory_t memory)
+
+    dnnl_status_t dnnl_primitive_attr_create(dnnl_primitive_attr_t* attr)
+    dnnl_status_t dnnl_primitive_attr_set_scratchpad_mode(dnnl_primitive_attr_t attr, dnnl_scratchpad_mode_t mode)
+    dnnl_status_t dnnl_primitive_attr_set_fpmath_mode(dnnl_primitive_attr_t attr, dnnl_fpmath_mode_t mode)
+    dnnl_status_t dnnl_primitive_attr_destroy(dnnl_primitive_attr_t attr)
+
+    dnnl_status_t dnnl_primitive_desc_next_impl(dnnl_primitive_desc_t pd)
+    dnnl_status_t dnnl_primitive_desc_query(dnnl_primitive_desc_t pd, dnnl_query_t what, int index, void* result)
+    const_dnnl_memory_desc_t dnnl_primitive_desc_query_md(dnnl_primitive_desc_t pd, dnnl_query_t what, int index)
+    dnnl_status_t dnnl_primitive_desc_destroy(dnnl_primitive_desc_t pd)
+    dnnl_status_t dnnl_primitive_create(dnnl_primitive_t* primitive, dnnl_primitive_desc_t pd) except +
+    dnnl_status_t dnnl_primitive_get_primitive_desc(dnnl_primitive_t primitive, const dnnl_primitive_desc** pd)
+    dnnl_status_t dnnl_primitive_execute(
+        dnnl_primitive_t primitive, dnnl_stream_t stream, int count, const dnnl_exec_arg_t* args) except +
+    dnnl_status_t dnnl_primitive_destroy(dnnl_primitive_t primitive)
+
+    dnnl_status_t dnnl_reorder_primitive_desc_create(
+        dnnl_primitive_desc_t* pd, const_dnnl_memory_desc_t src, dnnl_engine_t src_engine,
+        const_dnnl_memory_desc_t dst, dnnl_engine_t dst_engine, dnnl_primitive_attr_t attr) except +
+    dnnl_status_t dnnl_convolution_forward_primitive_desc_create(
+        dnnl_primitive_desc_t* pd, dnnl_engine_t engine, dnnl_prop_kind_t prop, dnnl_alg_kind_t algorithm,
+        const_dnnl_memory_desc_t src, const_dnnl_memory_desc_t weights, const_dnnl_memory_desc_t bias,
+        const_dnnl_memory_desc_t dst, const dnnl_dim_t* strides, const dnnl_dim_t* dilates,
+        const dnnl_dim_t* before, const dnnl_dim_t* after, dnnl_primitive_attr_t attr) except +
+    dnnl_status_t dnnl_deconvolution_forward_primitive_desc_create(
+        dnnl_primitive_desc_t* pd, dnnl_engine_t engine, dnnl_prop_kind_t prop, dnnl_alg_kind_t algorithm,
+        const_dnnl_memory_desc_t src, const_dnnl_memory_desc_t weights, const_dnnl_memory_desc_t bias,
+        const_dnnl_memory_desc_t dst, const dnnl_dim_t* strides, const dnnl_dim_t* dilates,
+        const dnnl_dim_t* before, const dnnl_dim_t* after, dnnl_primitive_attr_t attr) except +
+
+
+cdef extern from "oneapi/dnnl/dnnl_debug.h" nogil:
+    const char* dnnl_status2str(dnnl_status_t status)
+    const char* dnnl_cpu_isa2str(dnnl_cpu_isa_t isa)

@@ -1,0 +1,19 @@
+from typing import final
+
+from mkldnn_py.descriptor import MemoryDesc
+from mkldnn_py.dtypes import Array
+
+@final
+class Request:
+    @property
+    def kernel(self) -> str: ...
+    @property
+    def weights(self) -> MemoryDesc | None: ...
+    def advance(self) -> bool: ...
+    def compile(self) -> Primitive: ...
+
+@final
+class Primitive:
+    @property
+    def kernel(self) -> str: ...
+    def execute(self, arrays: list[Array]) -> None: ...

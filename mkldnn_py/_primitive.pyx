@@ -1,0 +1,209 @@
+"""Choose among oneDNN's kernels for a problem, and run one.
+
+Kernels are made with the GIL held, so that no fork can happen while oneDNN holds its cache's lock.
+They run without it.
+"""
+
+cimport cython
+cimport numpy as cnp
+
+cimport mkldnn_py._dnnl as c
+cimport mkldnn_py._memory as memory
+cimport mkldnn_py._runtime as runtime
+
+from math import prod
+
+from mkldnn_py.descriptor import MemoryDesc
+from mkldnn_py.dtypes import DataType
+from mkldnn_py.errors import AllocationError, ArgumentError
+
+cnp.import_array()
+
+cdef enum:
+    MAX_ARGUMENTS = 40  # source, weights, bias, destination, 32 post-ops and the scratchpad
+
+
+cdef int fill(c.dnnl_dim_t* dims, values) except -1:
+    if len(values) > c.DNNL_MAX_NDIMS:
+        raise ArgumentError(f"oneDNN takes at most {c.DNNL_MAX_NDIMS} axes, not {len(values)}")
+    for axis, value in enumerate(values):
+        dims[axis] = value
+    return 0
+
+
+cdef int query_count(c.const_dnnl_memory_desc_t md, c.dnnl_query_t what) except -1:
+    cdef int count = 0
+    runtime.check(c.dnnl_memory_desc_query(md, what, &count), "read a descriptor")
+    return count
+
+
+cdef list query_dims(c.const_dnnl_memory_desc_t md, c.dnnl_query_t what, int count):
+    cdef const c.dnnl_dim_t* dims = NULL
+    runtime.check(c.dnnl_memory_desc_query(md, what, &dims), "read a descriptor")
+    return [dims[axis] for axis in range(count)]
+
+
+cdef object read_desc(c.const_dnnl_memory_desc_t md):
+    """Return `md` as a MemoryDesc, or None if it is opaque or hides bytes of its own, as int8 ones may."""
+    if md == NULL or query_count(md, c.dnnl_query_format_kind) != c.dnnl_blocked:
+        return None
+    rank, depth = query_count(md, c.dnnl_query_ndims_s32), query_count(md, c.dnnl_query_inner_nblks_s32)
+    blocks = list(zip(query_dims(md, c.dnnl_query_inner_idxs, depth), query_dims(md, c.dnnl_query_inner_blks, depth)))
+    desc = MemoryDesc(query_dims(md, c.dnnl_query_dims, rank), DataType(query_count(md, c.dnnl_query_data_type)),
+                      strides=query_dims(md, c.dnnl_query_strides, rank), blocks=blocks)
+    span = max([parts[-1][0] * parts[-1][1] for parts in desc.levels()]) * desc.itemsize
+    same_padding = list(desc.padded_shape) == query_dims(md, c.dnnl_query_padded_dims, rank)
+    return desc if same_padding and c.dnnl_memory_desc_get_size(md) <= max(span, desc.nbytes) else None
+
+
+@cython.final
+cdef class Request:
+    """A problem put to oneDNN, standing at one of the kernels that can solve it, best first."""
+
+    def __cinit__(self):
+        runtime.count_handles(1)
+        self.arguments = []
+        self.threads = runtime.thread_count()
+        runtime.check(c.dnnl_primitive_attr_create(&self.attr), "create attributes")
+        # oneDNN's own scratchpad is shared by all threads that run the primitive.
+        runtime.check(c.dnnl_primitive_attr_set_scratchpad_mode(self.attr, c.dnnl_scratchpad_mode_user), "set a mode")
+        runtime.check(c.dnnl_primitive_attr_set_fpmath_mode(self.attr, c.dnnl_fpmath_mode_strict), "set a mode")
+
+    def __dealloc__(self):
+        runtime.count_handles(-1)
+        c.dnnl_primitive_desc_destroy(self.pd)
+        c.dnnl_primitive_attr_destroy(self.attr)
+        for md in self.descs:
+            c.dnnl_memory_desc_destroy(md)
+
+    cdef c.dnnl_memory_desc_t describe(self, int argument, shape, data_type, strides) except NULL:
+        """Declare the next argument. Without `strides`, oneDNN chooses its layout."""
+        cdef c.dnnl_dims_t dims, steps
+        cdef c.dnnl_memory_desc_t md = NULL
+        cdef c.dnnl_data_type_t code = <c.dnnl_data_type_t><int>data_type.value
+        fill(dims, shape)
+        if strides is None:
+            status = c.dnnl_memory_desc_create_with_tag(&md, len(shape), dims, code, c.dnnl_format_tag_any)
+        else:
+            fill(steps, strides)
+            status = c.dnnl_memory_desc_create_with_strides(&md, len(shape), dims, code, steps)
+        if status != c.dnnl_success:
+            runtime.check(status, f"describe shape {shape} with strides {strides}")
+        self.descs.push_back(md)
+        self.arguments.append(argument)
+        return md
+
+    cdef c.dnnl_memory_desc_t describe_channels_last(self, int argument, shape, data_type) except NULL:
+        spatial = [prod(shape[axis + 1:]) * shape[1] for axis in range(2, len(shape))]
+        return self.describe(argument, shape, data_type, [prod(shape[1:]), 1, *spatial][:len(shape)])
+
+    cdef Request settle(self, c.dnnl_status_t status):
+        """Return this request if oneDNN took it, and None if it has no kernel for it."""
+        if status == c.dnnl_unimplemented or status == c.dnnl_invalid_arguments:  # versions differ in which
+            return None
+        runtime.check(status, "choose a kernel")
+        return self
+
+    @property
+    def kernel(self):
+        """oneDNN's name for the current kernel."""
+        cdef const char* name = NULL
+        runtime.check(c.dnnl_primitive_desc_query(self.pd, c.dnnl_query_impl_info_str, 0, &name), "name a kernel")
+        return name.decode()
+
+    @property
+    def weights(self):
+        """The layout that the current kernel wants its weights in, or None if we cannot make it."""
+        return read_desc(c.dnnl_primitive_desc_query_md(self.pd, c.dnnl_query_exec_arg_md, c.DNNL_ARG_WEIGHTS))
+
+    def advance(self):
+        """Move to the next kernel, and tell whether there was one."""
+        if self.pd == NULL:
+            return False
+        saved = runtime.enter_team(self.threads)
+        status = c.dnnl_primitive_desc_next_impl(self.pd)
+        runtime.leave_team(saved)
+        return status == c.dnnl_success
+
+    def compile(self):
+        """Generate the current kernel."""
+        cdef Primitive primitive = Primitive.__new__(Primitive)
+        cdef const c.dnnl_primitive_desc* pd = NULL
+        cdef c.const_dnnl_memory_desc_t md
+        primitive.kernel, primitive.threads = self.kernel, self.threads
+        if len(self.arguments) >= MAX_ARGUMENTS:
+            raise ArgumentError(f"a kernel takes fewer than {MAX_ARGUMENTS} arguments")
+        saved = runtime.enter_team(self.threads)
+        try:
+            runtime.check(c.dnnl_primitive_create(&primitive.handle, self.pd), "generate a kernel")
+        finally:
+            runtime.leave_team(saved)
+        runtime.check(c.dnnl_primitive_get_primitive_desc(primitive.handle, &pd), "read a kernel")
+        for argument in [*self.arguments, c.DNNL_ARG_SCRATCHPAD]:
+            md = c.dnnl_primitive_desc_query_md(<c.dnnl_primitive_desc_t>pd, c.dnnl_query_exec_arg_md, argument)
+            size = c.dnnl_memory_desc_get_size(md)
+            if argument == c.DNNL_ARG_SCRATCHPAD:
+                primitive.scratch_size = size
+            else:  # oneDNN's size counts the gap after the last row too
+                primitive.extents.push_back(self.weights.nbytes if argument == c.DNNL_ARG_WEIGHTS else size)
+            if size:
+                primitive.arguments.push_back(argument)
+                primitive.descs.push_back(md)
+        return primitive
+
+
+@cython.final
+cdef class Primitive:
+    """A generated kernel. Any number of threads may run it at once."""
+
+    def __cinit__(self):
+        runtime.count_handles(1)
+
+    def __dealloc__(self):
+        runtime.count_handles(-1)
+        c.dnnl_primitive_destroy(self.handle)
+
+    def execute(self, list arrays not None):
+        """Run on C-contiguous arrays, in the order in which the request declared its arguments."""
+        cdef void* pointers[MAX_ARGUMENTS]
+        cdef size_t index
+        cdef cnp.ndarray array
+        held = tuple(arrays)
+        if <size_t>len(held) != self.extents.size():
+            raise ArgumentError(f"the kernel takes {self.extents.size()} arrays, not {len(held)}")
+        for index in range(self.extents.size()):
+            array = held[index]
+            if array is None or not cnp.PyArray_IS_C_CONTIGUOUS(array) or (
+                    cnp.PyArray_NBYTES(array) < self.extents[index]):
+                raise ArgumentError(f"argument {index} of the kernel must be {self.extents[index]} contiguous bytes")
+            pointers[index] = array.data
+        self.run(pointers)
+
+    cdef int run(self, void** pointers) except -1:
+        cdef c.dnnl_exec_arg_t args[MAX_ARGUMENTS]
+        cdef c.dnnl_engine_t engine = runtime.engine()
+        cdef c.dnnl_stream_t stream = NULL
+        cdef c.dnnl_status_t status
+        cdef size_t made = 0
+        cdef void* scratch = memory.allocate(self.scratch_size) if self.scratch_size else NULL
+        if self.scratch_size and scratch == NULL:
+            raise AllocationError(f"cannot allocate {self.scratch_size:,} bytes of scratch space")
+        saved = runtime.enter_team(self.threads)
+        try:
+            runtime.check(c.dnnl_stream_create(&stream, engine, c.dnnl_stream_default_flags), "create a stream")
+            while made < self.arguments.size():
+                args[made].arg = self.arguments[made]
+                data = scratch if args[made].arg == c.DNNL_ARG_SCRATCHPAD else pointers[made]
+                runtime.check(c.dnnl_memory_create(&args[made].memory, self.descs[made], engine, data), "wrap memory")
+                made += 1
+            with nogil:
+                status = c.dnnl_primitive_execute(self.handle, stream, made, args)
+                c.dnnl_stream_wait(stream)
+            return runtime.check(status, "run a kernel")
+        finally:
+            runtime.leave_team(saved)
+            while made:
+                made -= 1
+                c.dnnl_memory_destroy(args[made].memory)
+            c.dnnl_stream_destroy(stream)
+            memory.release(scratch, self.scratch_size)

@@ -1,0 +1,193 @@
+"""The safetensors container: a length, a JSON header, and entries that tile the rest of the file.
+
+The safetensors library copies what it reads, has no bfloat16 for NumPy, and can neither stream nor align
+what it writes.
+"""
+
+import contextlib
+import math
+import mmap
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from mkldnn_py import limits, strict_json
+from mkldnn_py.artifact import files
+from mkldnn_py.dtypes import Array, Shape
+from mkldnn_py.errors import ArgumentError, ArgumentTypeError
+from mkldnn_py.geometry import integer
+from mkldnn_py.record import field
+
+ALIGNMENT = 64
+METADATA = "__metadata__"
+DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(bool),
+    **{f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+    "C64": np.dtype(np.complex64),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
+    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
+}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+class Entry(NamedTuple):
+    """One tensor of the container. `start` counts from the end of the header."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    start: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def end(self) -> int:
+        return self.start + self.nbytes
+
+
+class Container:
+    """A checked safetensors file. Every fault in it is a `ValueError` or a `TypeError`."""
+
+    def __init__(self, path: str, access: int | None = mmap.ACCESS_READ) -> None:
+        self._contents = files.contents(path, access)
+        data = memoryview(self._contents).toreadonly()
+        self._start = 8 + int.from_bytes(data[:8], "little")
+        if bytes(data[8:9]) != b"{":
+            raise ArgumentError("it is not a safetensors file" if len(data) else "it is empty")
+        if self._start > limits.HEADER_BYTES:
+            raise ArgumentError(f"its header of {self._start:,} bytes is past the limit of {limits.HEADER_BYTES:,}")
+        if self._start > len(data):
+            raise ArgumentError(f"it is truncated inside its header, at byte {len(data):,} of {self._start:,}")
+        self.header = bytes(data[: self._start])
+        self._data = data[self._start :]
+        table = strict_json.loads(self.header[8:].decode())
+        metadata = table.pop(METADATA, None)
+        self.metadata = checked_metadata({} if metadata is None else metadata)
+        check_count(len(table))
+        self.entries = {name: _parse_entry(name, value) for name, value in table.items()}
+        self._check_tiling()
+
+    def _check_tiling(self) -> None:
+        position = 0
+        for start, end, name in sorted((entry.start, entry.end, name) for name, entry in self.entries.items()):
+            if start != position:
+                raise ArgumentError(f"tensor {name!r} starts at byte {start:,} of the data, not {position:,}")
+            if end > len(self._data):
+                raise ArgumentError(f"it is truncated: tensor {name!r} lacks {end - len(self._data):,} bytes")
+            position = end
+        if position != len(self._data):
+            raise ArgumentError(f"{len(self._data) - position:,} bytes follow its last tensor")
+
+    def raw(self, name: str) -> memoryview:
+        """Return the bytes of an entry, read-only and in place."""
+        entry = self.entries[name]
+        return self._data[entry.start : entry.end]
+
+    def array(self, name: str) -> Array:
+        """Return an entry as a read-only array, in place."""
+        entry = self.entries[name]
+        return np.frombuffer(self.raw(name), entry.dtype).reshape(entry.shape)
+
+    def release(self, name: str) -> None:
+        """Unmap the pages of an entry until it is next read, so that a pass over the file stays small."""
+        entry = self.entries[name]
+        if isinstance(self._contents, mmap.mmap) and entry.nbytes:
+            start = (self._start + entry.start) // mmap.PAGESIZE * mmap.PAGESIZE
+            with contextlib.suppress(OSError):
+                self._contents.madvise(mmap.MADV_DONTNEED, start, self._start + entry.end - start)
+
+
+def _parse_entry(name: str, data: object) -> Entry:
+    try:
+        check_text(name, "its name")
+        dtype, shape, offsets = field(data, "dtype", str), field(data, "shape", list), field(data, "data_offsets", list)
+        if dtype not in DTYPES:
+            raise ArgumentError(f"its dtype {dtype[:20]!r} is not one that NumPy can hold")
+        if len(shape) > 64 or len(offsets) != 2:
+            raise ArgumentError("it needs at most 64 axes and exactly two offsets")
+        sizes = tuple([integer(size, "shape", "header") for size in shape])
+        entry = Entry(DTYPES[dtype], sizes, integer(offsets[0], "data_offsets", "header"))
+        if entry.end != offsets[1] or math.prod(filter(None, sizes)) > limits.TENSOR_BYTES:
+            raise ArgumentError(f"its offsets do not span shape {sizes} of {dtype}")
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"tensor {name[:200]!r}: {error}") from None
+    return entry
+
+
+def check_count(count: int) -> None:
+    """Refuse more tensors than a file may have."""
+    if count > limits.TENSORS:
+        raise ArgumentError(f"{count:,} tensors are past the limit of {limits.TENSORS:,}")
+
+
+def check_text(text: object, what: str) -> None:
+    """Refuse what is not a string that UTF-8 can hold."""
+    if not isinstance(text, str):
+        raise ArgumentTypeError(f"{what} must be a string, not {type(text).__name__}")
+    if not text.isascii() and text != text.encode(errors="replace").decode():
+        raise ArgumentError(f"{what} is not valid Unicode: {text[:80]!r}")
+
+
+def checked_metadata(metadata: object) -> dict[str, str]:
+    """Return metadata as safetensors wants it: strings by strings."""
+    if not isinstance(metadata, Mapping):
+        raise ArgumentTypeError(f"metadata must map strings to strings, not be a {type(metadata).__name__}")
+    for key, value in metadata.items():
+        check_text(key, "a metadata key")
+        check_text(value, f"metadata[{key[:80]!r}]")
+    return dict(metadata)
+
+
+def plain_entry(name: str, dtype: np.dtype[Any], shape: Shape) -> Entry:
+    """Return the entry for an array, if safetensors has its type."""
+    native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    if native not in DTYPE_NAMES:
+        raise ArgumentTypeError(f"tensor {name!r} holds {dtype}, which safetensors cannot store")
+    return Entry(native, shape)
+
+
+def entry_bytes(array: Array, entry: Entry) -> memoryview:
+    """Return the bytes that store `array` as `entry`."""
+    return np.ascontiguousarray(array, entry.dtype).reshape(-1).view(np.uint8).data
+
+
+def arrange(entries: Iterable[tuple[str, Entry]]) -> dict[str, Entry]:
+    """Place `entries` one after the other."""
+    placed, position = {}, 0
+    for name, entry in entries:
+        check_text(name, "the name of a tensor")
+        if name == METADATA:
+            raise ArgumentError(f"safetensors reserves the name {METADATA!r}")
+        placed[name] = entry._replace(start=position)
+        position += entry.nbytes
+    check_count(len(placed))
+    return placed
+
+
+def encode_header(entries: Mapping[str, Entry], metadata: Mapping[str, str], size: int | None = None) -> bytes:
+    """Return the length and the header, padded with spaces to `size` or to the next aligned size."""
+    table: dict[str, Any] = {METADATA: metadata} if metadata else {}
+    for name, entry in entries.items():
+        table[name] = {
+            "dtype": DTYPE_NAMES[entry.dtype],
+            "shape": entry.shape,
+            "data_offsets": (entry.start, entry.end),
+        }
+    text = strict_json.dumps(table).encode()
+    size = size or aligned(8 + len(text))
+    if not 8 + len(text) <= size <= limits.HEADER_BYTES:
+        raise ArgumentError(f"a header of {len(text):,} bytes is past the limit of {min(size, limits.HEADER_BYTES):,}")
+    return (size - 8).to_bytes(8, "little") + text.ljust(size - 8)
+
+
+def aligned(size: int) -> int:
+    """Round up to the alignment of packed entries."""
+    return -(-size // ALIGNMENT) * ALIGNMENT

@@ -1,0 +1,110 @@
+"""Open an artifact."""
+
+from collections.abc import Iterator, Mapping
+from mmap import ACCESS_COPY
+from types import MappingProxyType
+from typing import Any
+
+from mkldnn_py import record
+from mkldnn_py.artifact import manifest
+from mkldnn_py.artifact.container import Container
+from mkldnn_py.artifact.files import PathLike, as_path
+from mkldnn_py.dtypes import Array
+from mkldnn_py.errors import ArgumentError, ArtifactError
+from mkldnn_py.tensor import Tensor, from_record
+
+
+class Artifact(Mapping[str, Any]):
+    """The tensors of a file by name: a read-only mapping whose values are Tensors and read-only arrays.
+
+    Values point into the file's mapping and keep it alive, so they may outlive this object.
+
+    Attributes
+    ----------
+    path : str
+    metadata : mapping of str to str
+        What was given to `save`, or what the checkpoint held.
+    packed_by : mapping
+        The versions, instruction set and thread count that chose the layouts.
+    """
+
+    __eq__ = object.__eq__  # Mapping's would read every tensor
+    __hash__ = object.__hash__
+
+    def __init__(self, path: PathLike, *, verify: bool = True, mmap: bool = True) -> None:
+        self.path = as_path(path)
+        try:
+            self._file = Container(self.path, ACCESS_COPY if mmap else None)
+            self._manifest = manifest.decode(self._file)
+        except (ValueError, TypeError) as error:
+            raise ArtifactError(f"{self.path}: {error}") from None
+        self.metadata = MappingProxyType({k: v for k, v in self._file.metadata.items() if k != manifest.KEY})
+        self.packed_by = MappingProxyType(self._manifest.packed_by)
+        self._verify = verify
+        self._taken: dict[str, Tensor | Array] = {}
+
+    def __len__(self) -> int:
+        return len(self._manifest.items) + len(self._manifest.aliases)
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._manifest.items
+        yield from self._manifest.aliases
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._manifest.items or name in self._manifest.aliases
+
+    def __getitem__(self, name: str) -> Any:
+        name = self._manifest.aliases.get(name, name)
+        if name not in self._taken:
+            self._taken.setdefault(name, self._read(name, self._verify))
+        return self._taken[name]
+
+    def __repr__(self) -> str:
+        return f"<Artifact {self.path!r} with {len(self)} tensors>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an Artifact is an open file and cannot be pickled; send its path, or dict(artifact)")
+
+    def verify(self) -> None:
+        """Check every tensor now, and raise `ArtifactError` for the first that is damaged."""
+        for name in self._manifest.items:
+            self._read(name, True)
+            self._file.release(name)
+
+    def _read(self, name: str, verify: bool) -> Tensor | Array:
+        item = self._manifest.items[name]
+        data = self._file.raw(name)
+        try:
+            if verify and record.checksum(data) != item.checksum:
+                raise ArgumentError("its bytes do not match their checksum")
+            if item.record is None:
+                return self._file.array(name)
+            if any(data[item.record.desc.nbytes :]):
+                raise ArgumentError("the padding after its bytes is not zero")
+            return from_record(item.record, data[: item.record.desc.nbytes])
+        except ValueError as error:
+            raise ArtifactError(f"{self.path}: tensor {name!r} is damaged: {error}") from None
+
+
+def load(path: PathLike, *, verify: bool = True, mmap: bool = True) -> Artifact:
+    """Open an artifact. Nothing is reordered, and no code from the file runs.
+
+    Parameters
+    ----------
+    path
+    verify : bool
+        Check each tensor's checksum when it is first taken. The header is always checked, at once.
+    mmap : bool
+        Map the file, so that processes share one copy of it. With False it is read.
+
+    Raises
+    ------
+    ArtifactError
+        If the file is damaged, is not an artifact, or needs a newer release.
+    """
+    return Artifact(path, verify=verify, mmap=mmap)
+
+
+def parts(artifact: Artifact) -> tuple[Container, manifest.Manifest]:
+    """Return the container and the manifest, for the parts of this package that describe or copy files."""
+    return artifact._file, artifact._manifest

@@ -1,0 +1,52 @@
+"""The one bounded cache of layouts, reorders and kernels.
+
+It takes no lock, so that it cannot deadlock a forked child. Keys must hash and compare without
+running Python code, which makes every step atomic; two threads may at worst build the same entry twice.
+"""
+
+import contextlib
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+DEFAULT_CAPACITY = 512
+
+_T = TypeVar("_T")
+
+
+class Cache:
+    """A mapping that forgets its least recently used entries."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: Hashable) -> Any:
+        """Return the entry for `key`, or None."""
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key]
+        except KeyError:
+            return None
+
+    def put(self, key: Hashable, value: _T) -> _T:
+        """Keep `value` and return it."""
+        self._entries[key] = value
+        self.trim(self.capacity)
+        return value
+
+    def discard(self, key: Hashable) -> None:
+        """Forget `key`, if it is there."""
+        self._entries.pop(key, None)
+
+    def trim(self, size: int) -> None:
+        """Forget the oldest entries until `size` remain."""
+        while len(self._entries) > size:
+            with contextlib.suppress(KeyError):
+                self._entries.popitem(last=False)
+
+
+shared = Cache(DEFAULT_CAPACITY)

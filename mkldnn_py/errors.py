@@ -1,0 +1,41 @@
+"""Exceptions and warnings. Each error is an `Error` and also the builtin that fits it."""
+
+
+class Error(Exception):
+    """Base of every error that mkldnn_py raises."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a value that cannot work."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument is the wrong kind of object, or has the wrong element type."""
+
+
+class UnsupportedError(Error, RuntimeError):
+    """A valid request that oneDNN, this CPU or this library cannot serve."""
+
+
+class AllocationError(Error, MemoryError):
+    """Memory could not be allocated."""
+
+
+class ExportError(Error, BufferError):
+    """A Tensor cannot be shown as a buffer or through DLPack."""
+
+
+class MissingExtraError(Error, ImportError):
+    """An optional dependency is not installed."""
+
+
+class ArtifactError(Error, ValueError):
+    """An artifact or pickle is damaged, is not ours, or comes from a newer release."""
+
+
+class SourceError(Error, ValueError):
+    """A checkpoint cannot be read or packed."""
+
+
+class RepackWarning(UserWarning):
+    """A layer could not run its weight as stored, and keeps a repacked copy."""

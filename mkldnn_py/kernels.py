@@ -1,0 +1,126 @@
+"""Which kernels oneDNN has for a problem, and so which layout a weight gets."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mkldnn_py import _conv, _runtime, cache, limits
+from mkldnn_py._primitive import Request
+from mkldnn_py.descriptor import MemoryDesc
+from mkldnn_py.dtypes import DataType, Shape
+from mkldnn_py.errors import UnsupportedError
+from mkldnn_py.geometry import Geometry, Pairs, stored_shape
+from mkldnn_py.record import Role
+
+_TYPICAL_OUTPUT = {1: 128, 2: 28, 3: 14}  # positions along each of so many spatial axes
+_F32 = (DataType.f32, DataType.f32)
+# For each type of weight, the (source, weight) types to compute in, best first.
+_COMPUTE_TYPES = {
+    DataType.bf16: ((DataType.bf16, DataType.bf16), (DataType.f32, DataType.bf16), _F32),
+    DataType.f16: ((DataType.f16, DataType.f16), (DataType.f32, DataType.f16), _F32),
+    DataType.s8: ((DataType.u8, DataType.s8), _F32),
+}
+
+
+class Problem(NamedTuple):
+    """One call, in oneDNN's terms. A 1-D convolution is 2-D with height 1, which has better kernels."""
+
+    src: Shape
+    weights: Shape
+    dst: Shape
+    stride: Shape
+    dilation: Shape
+    padding: Pairs
+    transposed: bool
+    one_dimensional: bool
+    src_type: DataType = DataType.f32
+    weight_type: DataType = DataType.f32
+    bias: bool = False
+
+
+def make_problem(op: str, geometry: Geometry, weight: Shape, src: Shape) -> Problem:
+    """Describe a layer with a weight of the shape `weight` on a batched input of the shape `src`."""
+    dst = geometry.output_shape(weight, src, op)
+    pads = geometry.pads(weight, src[2:])
+    padded = [size + sum(pair) for size, pair in zip(src[2:], pads, strict=True)]
+    if 4 * max(src[1] * math.prod(padded), math.prod(dst[1:])) > limits.SAMPLE_BYTES or src[0] > limits.SAMPLE_BYTES:
+        raise UnsupportedError(f"{op}: input {src} with output {dst} is past oneDNN's 2 GiB for one sample")
+    pads = tuple((before, after - extra) for (before, after), extra in zip(pads, geometry.output_padding, strict=True))
+    weights = stored_shape(weight, geometry.groups, geometry.transposed)
+    if len(weight) != 3:
+        return Problem(src, weights, dst, geometry.stride, geometry.dilation, pads, geometry.transposed, False)
+    src, weights, dst, stride, dilation = map(with_height, (src, weights, dst, geometry.stride, geometry.dilation))
+    return Problem(src, weights, dst, stride, dilation, ((0, 0), *pads), geometry.transposed, True)
+
+
+def with_height(shape: Shape) -> Shape:
+    """Insert an axis of size 1 before the last."""
+    return (*shape[:-1], 1, shape[-1])
+
+
+def is_reference(kernel: str) -> bool:
+    """Tell whether `kernel` is one of oneDNN's reference loops, which are thousands of times slower."""
+    return "ref" in kernel
+
+
+def choices(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
+    """Yield oneDNN's first choice of kernel, then the general one, each with the layout that it wants.
+
+    The request stands at that kernel only until the next is taken.
+    """
+    request = _conv.request(problem)
+    first = True
+    while request is not None and (first or not is_reference(request.kernel)):
+        general = request.kernel.startswith("jit")
+        if (first or general) and (desc := request.weights) is not None:
+            yield request, _without_height(desc) if problem.one_dimensional else desc
+            if general:
+                return
+            first = False
+        if not request.advance():
+            return
+
+
+def _without_height(desc: MemoryDesc) -> MemoryDesc:
+    shape, strides = ((*values[:-2], values[-1]) for values in (desc.shape, desc.strides))
+    blocks = [(min(axis, len(shape) - 1), size) for axis, size in desc.blocks]
+    return MemoryDesc(shape, desc.data_type, strides=strides, blocks=blocks)
+
+
+def typical_call(role: Role, weight: Shape) -> tuple[Geometry, Shape]:
+    """Return the geometry and input shape that decide the layout for `role`."""
+    geometry = role.geometry
+    if role.input_size is not None:
+        return geometry, role.input_size
+    rank, channels = len(weight) - 2, geometry.channels(weight)[0]
+    geometry = geometry._replace(padding=((0, 0),) * rank, output_padding=(0,) * rank)
+    axes = zip(geometry.spans(weight), geometry.stride, strict=True)
+    count = _TYPICAL_OUTPUT[rank]
+    return geometry, (
+        1,
+        channels,
+        *(count if geometry.transposed else span + (count - 1) * step for span, step in axes),
+    )
+
+
+def weight_layout(op: str, role: Role, weight: Shape, data_type: DataType) -> MemoryDesc:
+    """Return the tuned layout if `role` has an input size, and else the general one."""
+    key = ("layout", role, weight, data_type, _runtime.thread_count())
+    desc: MemoryDesc | None = cache.shared.get(key)
+    return desc or cache.shared.put(key, _choose_layout(op, role, weight, data_type))
+
+
+def _choose_layout(op: str, role: Role, weight: Shape, data_type: DataType) -> MemoryDesc:
+    geometry, src = typical_call(role, weight)
+    if 0 not in weight:
+        problem = make_problem(op, geometry, weight, src)
+        for src_type, weight_type in _COMPUTE_TYPES.get(data_type, (_F32,)):
+            chosen = None
+            for request, desc in choices(problem._replace(src_type=src_type, weight_type=weight_type)):
+                if weight_type is DataType.f32 or not is_reference(request.kernel):
+                    chosen = desc
+                if role.input_size is not None:
+                    break
+            if chosen is not None:
+                return chosen if chosen.data_type is data_type else chosen.with_dtype(data_type)
+    return MemoryDesc(stored_shape(weight, geometry.groups, geometry.transposed), data_type)

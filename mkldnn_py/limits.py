@@ -1,0 +1,18 @@
+"""Bounds on what arguments and files may ask for. docs/limits.md explains them."""
+
+from typing import Final
+
+RANK: Final = 12
+BLOCKS: Final = 12
+TENSOR_BYTES: Final = 2**56
+# Padding may grow a tensor to PADDING_FACTOR times its size plus PADDING_ALLOWANCE elements.
+PADDING_FACTOR: Final = 256
+PADDING_ALLOWANCE: Final = 2**22
+# oneDNN's kernels do much of their index arithmetic in 32 bits.
+GEOMETRY: Final = 2**20
+SAMPLE_BYTES: Final = 2**31 - 1
+
+HEADER_BYTES: Final = 64 * 2**20
+NESTING: Final = 32
+TENSORS: Final = 100_000
+JSON_CONTAINERS: Final = 2_000_000

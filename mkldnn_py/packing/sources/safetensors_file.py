@@ -1,0 +1,24 @@
+"""One safetensors file."""
+
+import functools
+import weakref
+
+from mkldnn_py.artifact.container import Container
+from mkldnn_py.dtypes import Array
+from mkldnn_py.packing.checkpoint import Checkpoint, Member
+
+
+def read(path: str) -> Checkpoint:
+    """Map the file, and read no tensor yet."""
+    file = Container(path)
+    members = {
+        name: Member(entry.dtype, entry.shape, functools.partial(_borrow, file, name))
+        for name, entry in file.entries.items()
+    }
+    return Checkpoint(members, file.metadata)
+
+
+def _borrow(file: Container, name: str) -> Array:
+    array = file.array(name)
+    weakref.finalize(array.base, file.release, name)
+    return array

@@ -1,0 +1,234 @@
+"""Move elements from one layout to another, bit for bit.
+
+Splitting each axis at its blocks turns a layout into plain strides, except that a partly filled block
+is shorter than the rest. So a move is a few boxes, each of them a strided copy. oneDNN's JIT reorder
+copies a box where it is exact. Its other reorders pass values through float, so our own loop takes the rest.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+cimport mkldnn_py._dnnl as c
+cimport mkldnn_py._memory as memory
+cimport mkldnn_py._primitive as primitive
+cimport mkldnn_py._runtime as runtime
+cimport mkldnn_py.descriptor as descriptor
+
+from itertools import product
+
+from mkldnn_py.cache import shared as cache
+from mkldnn_py.dtypes import DataType
+from mkldnn_py.errors import ArgumentError
+
+cnp.import_array()
+
+
+cdef extern from "strided_copy.h" namespace "strided" nogil:
+    struct Axis:
+        int64_t size
+        int64_t src
+        int64_t dst
+    struct Box:
+        int rank
+        int itemsize
+        Axis axes[40]
+    void simplify(Box& box)
+    void copy(const Box& box, const char* src, char* dst, int threads)
+    void copy_bytes(const char* src, char* dst, int64_t size, int threads)
+
+cdef enum:
+    SMALL = 16384  # bytes; below this, releasing the GIL or generating code costs more than the copy
+
+
+@cython.final
+@cython.internal
+cdef class Step:
+    """One box of a move."""
+
+    cdef Box box
+    cdef int64_t src_offset, dst_offset
+    cdef primitive.Primitive jit
+
+
+cdef list unit_strides(list units, tuple levels, scale):
+    """Return how many bytes apart two indices of an axis lie when they differ by each of `units`."""
+    strides = []
+    for unit in units:
+        for size, stride in levels[:-1]:
+            if unit < size:
+                break
+            unit //= size
+        else:
+            stride = levels[-1][1]
+        strides.append(unit * stride * scale)
+    return strides
+
+
+cdef list split_axis(length, tuple src, src_scale, tuple dst, dst_scale):
+    """Cover an axis with pieces ``(src offset, dst offset, axes)``. Return None if the blocks do not nest."""
+    bounds = {1}
+    for levels in (src, dst):
+        unit = 1
+        for size, _ in levels[:-1]:
+            unit *= size
+            bounds.add(unit)
+    units = sorted(bounds)
+    if any([wide % narrow for narrow, wide in zip(units, units[1:])]):
+        return None
+    src_strides, dst_strides = unit_strides(units, src, src_scale), unit_strides(units, dst, dst_scale)
+    whole = [(units[k + 1] // units[k], src_strides[k], dst_strides[k]) for k in range(len(units) - 1)]
+    pieces, src_offset, dst_offset = [], 0, 0
+    for k in reversed(range(len(units))):
+        count, length = divmod(length, units[k])
+        if count:
+            pieces.append((src_offset, dst_offset, [*whole[:k], (count, src_strides[k], dst_strides[k])]))
+            src_offset += count * src_strides[k]
+            dst_offset += count * dst_strides[k]
+    return pieces
+
+
+cdef primitive.Primitive jit_reorder(Box& box):
+    """Return oneDNN's JIT reorder for `box`, or None if it has no exact one."""
+    cdef int k
+    if box.itemsize == 2 or not 1 < box.rank <= c.DNNL_MAX_NDIMS:
+        return None
+    axes = [(box.axes[k].size, box.axes[k].src, box.axes[k].dst) for k in reversed(range(box.rank))]
+    span, total = box.itemsize, box.itemsize
+    for stride, size in sorted([(src, size) for size, src, _ in axes]):
+        if stride < span or stride % box.itemsize:  # oneDNN refuses or misreads these
+            return None
+        span, total = stride * size, total * size
+    if total < SMALL or max(span, axes[0][0] * axes[0][2]) >= 1 << 31:
+        return None
+    shape, src_strides, dst_strides = zip(*[(n, src // box.itemsize, dst // box.itemsize) for n, src, dst in axes])
+    data_type = DataType.f32 if box.itemsize == 4 else DataType.u8
+    cdef primitive.Request request = primitive.Request()
+    try:
+        src_md = request.describe(c.DNNL_ARG_SRC, shape, data_type, src_strides)
+        dst_md = request.describe(c.DNNL_ARG_DST, shape, data_type, dst_strides)
+    except ArgumentError:
+        return None
+    saved = runtime.enter_team(request.threads)
+    try:
+        status = c.dnnl_reorder_primitive_desc_create(
+            &request.pd, src_md, runtime.engine(), dst_md, runtime.engine(), request.attr)
+    finally:
+        runtime.leave_team(saved)
+    return request.compile() if request.settle(status) and request.kernel.startswith("jit") else None
+
+
+cdef list plan(tuple shape, tuple src, src_scale, tuple dst, dst_scale, int itemsize):
+    cdef Step step
+    split = [split_axis(shape[k], src[k], src_scale, dst[k], dst_scale) for k in range(len(shape))]
+    if None in split:
+        return []
+    steps = []
+    for pieces in product(*split):
+        step = Step.__new__(Step)
+        step.box.itemsize = itemsize
+        for src_offset, dst_offset, axes in pieces:
+            step.src_offset += src_offset
+            step.dst_offset += dst_offset
+            for size, src_stride, dst_stride in axes:
+                if size > 1:
+                    step.box.axes[step.box.rank] = Axis(size, src_stride, dst_stride)
+                    step.box.rank += 1
+        simplify(step.box)
+        step.jit = jit_reorder(step.box)
+        steps.append(step)
+    return steps
+
+
+cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.MemoryDesc like) except -1:
+    """Copy the elements of `src` to `dst`, and tell whether that was possible in one pass.
+
+    Each side is bytes with a descriptor, or an array and None. `like` is one of the descriptors.
+    """
+    cdef Step step
+    cdef void* pointers[2]
+    cdef int threads = runtime.thread_count()
+    cdef char* source = src.data
+    cdef char* target = dst.data
+    key = ("reorder", side_key(src, src_desc, like), side_key(dst, dst_desc, like), threads)
+    steps = cache.get(key)
+    if steps is None:
+        steps = plan(like.shape, side_levels(key[1]), 1 if src_desc is None else like.itemsize,
+                     side_levels(key[2]), 1 if dst_desc is None else like.itemsize, like.itemsize)
+        if len(steps) <= 64:
+            cache.put(key, steps)
+    for step in steps:
+        if step.jit is not None:
+            pointers[0], pointers[1] = source + step.src_offset, target + step.dst_offset
+            step.jit.run(pointers)
+        else:
+            with nogil:
+                copy(step.box, source + step.src_offset, target + step.dst_offset, threads)
+    return len(steps) > 0
+
+
+cdef object side_key(cnp.ndarray array, descriptor.MemoryDesc desc, descriptor.MemoryDesc like):
+    """Check one side of a move, and return its descriptor or its strides in bytes."""
+    if desc is not None:
+        if desc.shape != like.shape or desc.itemsize != like.itemsize or cnp.PyArray_NBYTES(array) < desc.nbytes:
+            raise ArgumentError(f"cannot reorder between {like} and {cnp.PyArray_NBYTES(array)} bytes of {desc}")
+        return desc
+    if (<object>array).shape != like.shape or cnp.PyArray_ITEMSIZE(array) != like.itemsize:
+        raise ArgumentError(f"cannot reorder between {like} and an array of {(<object>array).shape} {array.dtype}")
+    return (<object>array).strides
+
+
+cdef tuple side_levels(side):
+    return tuple([((0, stride),) for stride in side]) if isinstance(side, tuple) else side.levels()
+
+
+cdef void copy_flat(const char* src, char* dst, int64_t size) noexcept:
+    if size < SMALL:
+        copy_bytes(src, dst, size, 1)
+    else:
+        with nogil:
+            copy_bytes(src, dst, size, runtime.thread_count())
+
+
+cdef inline bint is_flat(cnp.ndarray array, descriptor.MemoryDesc desc) except -1:
+    return desc.row_major and cnp.PyArray_IS_C_CONTIGUOUS(array) and cnp.PyArray_NBYTES(array) == desc.nbytes
+
+
+cdef cnp.ndarray new_storage(descriptor.MemoryDesc desc):
+    cdef cnp.ndarray data = memory.new_bytes(desc.nbytes)
+    cdef char* start = data.data
+    cdef size_t size = desc.nbytes
+    if desc.nbytes != desc.size * desc.itemsize:
+        with nogil:
+            memset(start, 0, size)
+    return data
+
+
+cdef cnp.ndarray pack(cnp.ndarray array, descriptor.MemoryDesc desc):
+    """Return the elements of `array`, which may have any strides, as new bytes laid out by `desc`."""
+    cdef cnp.ndarray data = new_storage(desc)
+    if is_flat(array, desc):
+        copy_flat(array.data, data.data, desc.nbytes)
+    elif desc.size:
+        move(array, None, data, desc, desc)
+    return data
+
+
+cdef int unpack(cnp.ndarray data, descriptor.MemoryDesc desc, cnp.ndarray array) except -1:
+    """Write the elements that `desc` lays out in `data` to `array`."""
+    if is_flat(array, desc):
+        copy_flat(data.data, array.data, desc.nbytes)
+    elif desc.size:
+        move(data, desc, array, None, desc)
+    return 0
+
+
+cdef cnp.ndarray repack(cnp.ndarray data, descriptor.MemoryDesc old, descriptor.MemoryDesc new):
+    """Return the elements that `old` lays out in `data` as new bytes laid out by `new`."""
+    cdef cnp.ndarray result = new_storage(new)
+    if new.size and not move(data, old, result, new, new):
+        dense = memory.empty(old.shape, old.data_type.to_numpy())
+        move(data, old, dense, None, old)
+        move(dense, None, result, new, new)
+    return result

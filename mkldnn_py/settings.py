@@ -1,0 +1,60 @@
+"""What this build is, and the settings and counters of the whole process."""
+
+from typing import Any
+
+from mkldnn_py import _memory, _runtime, cache
+from mkldnn_py.geometry import integer
+
+_MAX_THREADS = 1024
+
+
+def info() -> dict[str, Any]:
+    """Return our version, oneDNN's version and origin, the instruction set and the thread count."""
+    return {
+        "version": _runtime.VERSION,
+        "onednn": ".".join(map(str, _runtime.ONEDNN)),
+        "onednn_origin": _runtime.ORIGIN,
+        "isa": _runtime.isa(),
+        "threads": _runtime.thread_count(),
+    }
+
+
+def stats() -> dict[str, int]:
+    """Return counters: ``cache_entries``, ``cache_capacity``, ``live_handles`` and ``live_bytes``."""
+    return {
+        "cache_entries": len(cache.shared),
+        "cache_capacity": cache.shared.capacity,
+        "live_handles": _runtime.live_handles(),
+        "live_bytes": _memory.live_bytes(),
+    }
+
+
+def set_num_threads(n: int | None) -> None:
+    """Use `n` threads for every call, from any Python thread. torch's own count is left alone.
+
+    The default, None, follows OpenMP's count, and so ``OMP_NUM_THREADS`` and ``torch.set_num_threads``.
+    """
+    _runtime.set_threads(0 if n is None else integer(n, "n", "set_num_threads", 1, _MAX_THREADS))
+
+
+def get_num_threads() -> int:
+    """Return the number of threads that a call from this thread will use."""
+    return _runtime.thread_count()
+
+
+def set_cache_capacity(n: int) -> None:
+    """Keep at most `n` entries in each cache of kernels and layouts, ours and oneDNN's. 0 turns them off."""
+    cache.shared.capacity = integer(n, "n", "set_cache_capacity", 0, 2**31 - 1)
+    _shrink_caches(cache.shared.capacity)
+
+
+def clear_cache() -> None:
+    """Empty every cache, ours and oneDNN's, and give idle memory back to the system."""
+    _shrink_caches(0)
+    _shrink_caches(cache.shared.capacity)
+    _memory.trim()
+
+
+def _shrink_caches(size: int) -> None:
+    cache.shared.trim(size)
+    _runtime.set_primitive_cache_capacity(size)

@@ -1,0 +1,53 @@
+"""JSON from files that we do not trust: bounded, and with no repeated keys."""
+
+import json
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from mkldnn_py import limits
+from mkldnn_py.errors import ArgumentError
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_CHANGE = np.zeros(256, np.int8)
+_DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
+
+
+def loads(text: str) -> dict[str, Any]:
+    """Parse a JSON object. Every fault is a `ValueError`."""
+    _check_structure(text.encode("utf-8", "surrogatepass"))
+    value = json.loads(text, object_pairs_hook=_without_repeats)
+    if not isinstance(value, dict):
+        raise ArgumentError(f"expected a JSON object, not {reprlib.repr(value)}")
+    return value
+
+
+def dumps(value: object) -> str:
+    """Return compact ASCII JSON."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _check_structure(data: bytes) -> None:
+    """Count and nest the brackets outside strings, before the parser spends stack and memory on them."""
+    if len(data) > limits.HEADER_BYTES:
+        raise ArgumentError(f"{len(data):,} bytes of JSON are past the limit of {limits.HEADER_BYTES:,}")
+    marks = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
+    if marks.size > 8 * limits.JSON_CONTAINERS:
+        raise ArgumentError("its JSON has more brackets and strings than the limit allows")
+    changes = _DEPTH_CHANGE[marks][~np.logical_xor.accumulate(marks == ord('"'))]
+    if np.count_nonzero(changes) > 2 * limits.JSON_CONTAINERS:
+        raise ArgumentError(f"its JSON has more lists and objects than the limit of {limits.JSON_CONTAINERS:,}")
+    if np.cumsum(changes, dtype=np.int32).max(initial=0) > limits.NESTING:
+        raise ArgumentError(f"its JSON nests deeper than the limit of {limits.NESTING}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) != len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ArgumentError(f"the key {key[:200]!r} appears twice")
+            seen.add(key)
+    return found

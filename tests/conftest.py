@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mkldnn_py as mk
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=5000)
+settings.register_profile("default", settings.get_profile("seeded"), max_examples=200, database=None)
+settings.load_profile("default")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def default_settings():
+    capacity = mk.stats()["cache_capacity"]
+    yield
+    mk.set_num_threads(None)
+    mk.set_cache_capacity(capacity)

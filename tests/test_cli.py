@@ -1,0 +1,91 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from support import ROOT, cli, normal, run, safetensors_contents
+
+import mkldnn_py as mk
+
+
+@pytest.fixture
+def source(tmp_path, rng):
+    tensors = {
+        "conv.weight": normal(rng, 20, 16, 3, 3),
+        "depthwise.weight": normal(rng, 24, 1, 3, 3).astype(np.float16),
+        "video.weight": normal(rng, 8, 8, 3, 3, 3),
+        "cls_token": normal(rng, 1, 1, 8),
+        "mask": np.ones((1, 1, 2, 2), np.uint8),
+        "steps": np.array(3),
+    }
+    save_file(tensors, tmp_path / "source.safetensors", {"format": "pt"})
+    return tmp_path / "source.safetensors"
+
+
+def test_pack_inspect_verify_unpack(source):
+    packed, plain = source.with_name("packed"), source.with_name("plain")
+    table = cli("pack", source, "-o", packed).stdout
+    loaded = mk.load(packed)
+    roles = {name: value.role for name, value in loaded.items() if isinstance(value, mk.Tensor)}
+    assert {name: (role.origin, role.groups) for name, role in roles.items()} == {
+        "conv.weight": ("guessed", 1),
+        "depthwise.weight": ("guessed", 24),
+        "video.weight": ("guessed", 1),
+    }
+    row = next(line.split() for line in table.splitlines() if line.startswith("conv.weight"))
+    cost = loaded["conv.weight"].nbytes / (20 * 16 * 9 * 4) - 1
+    assert row[:6] == ["conv.weight", "20x16x3x3", "float32", loaded["conv.weight"].layout, f"{cost:.0%}", "guessed"]
+    assert "cls_token" in cli("inspect", packed).stdout
+    assert json.loads(cli("inspect", packed, "--json").stdout)["tensors"]["steps"]["dtype"] == "int64"
+    assert "6 tensors are intact and match" in cli("verify", packed, "--against", source).stdout
+    cli("unpack", packed, "-o", plain)
+    assert safetensors_contents(plain) == safetensors_contents(source)
+
+
+def test_verify_finds_a_changed_source(source):
+    mk.pack(source, source.with_name("packed"))
+    data = bytearray(source.read_bytes())
+    data[len(data) // 2] ^= 1
+    source.write_bytes(data)
+    assert "'conv.weight' differs" in cli("verify", source.with_name("packed"), "--against", source, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["inspect", "absent"], 1, "absent: No such file"),
+        (["verify", __file__], 1, "not a safetensors file"),
+        (["pack", __file__, "-o", "unwritten"], 1, "test_cli.py"),
+        (["pack", __file__], 2, "--output"),
+        (["frobnicate"], 2, "frobnicate"),
+    ],
+)
+def test_errors_are_one_line(arguments, status, message):
+    [line] = cli(*arguments, status=status).stderr.splitlines()
+    assert message in line
+
+
+def test_info():
+    assert f"onednn: {mk.info()['onednn']}" in cli("info").stdout
+
+
+def test_a_progress_bar_shows_on_a_terminal_only(source):
+    arguments = ["pack", str(source), "-o", str(source.with_name("packed"))]
+    assert cli(*arguments).stderr == ""
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-P", "-m", "mkldnn_py", *arguments]
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}, check=True)
+    assert b"Packing" in os.read(ours, 65536)
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_the_demo_without_the_hub(tmp_path):
+    shown = run(ROOT / "examples/demo.py", tmp_path, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "hub")).stdout
+    assert "cannot be reached" in shown
+    assert "20 packed and 102 unchanged" in shown
+    assert "122 tensors are intact and match" in shown
