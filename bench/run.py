@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 import conversions
+import running
 from harness import Row
 
 import mkldnn_py as mk
 
-GROUPS = {group.__name__: group for group in (conversions.packing,)}
+GROUPS = {group.__name__: group for group in (conversions.packing, running.layers)}
 
 
 def machine() -> str:
@@ -22,8 +23,9 @@ def machine() -> str:
     if ours["threads"] != int(threads):
         sys.exit(f"torch would use {threads} threads and we {ours['threads']}: set OMP_NUM_THREADS")
     return (
-        f"{cpu[1] if cpu else 'Unknown CPU'} ({ours['isa']}), {threads} threads; mkldnn_py with {ours['onednn_origin']} "
-        f"oneDNN {ours['onednn']}; torch {version} with oneDNN {theirs[1] if theirs else 'unknown'}."
+        f"{cpu[1] if cpu else 'Unknown CPU'} ({ours['isa']}), {threads} threads; "
+        f"mkldnn_py with {ours['onednn_origin']} oneDNN {ours['onednn']}; "
+        f"torch {version} with oneDNN {theirs[1] if theirs else 'unknown'}."
     )
 
 

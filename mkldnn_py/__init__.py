@@ -12,14 +12,23 @@ if importlib.util.find_spec("mkldnn_py._runtime") is None:
 
 from mkldnn_py._runtime import VERSION as _VERSION
 from mkldnn_py.artifact import Artifact, load, save
+from mkldnn_py.attr import Attr
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.dtypes import DataType, to_data_type
 from mkldnn_py.errors import ArtifactError, Error, RepackWarning, SourceError, UnsupportedError
+from mkldnn_py.layers import Conv, ConvTranspose, Linear
+from mkldnn_py.quantization import dequantize, quantize
 from mkldnn_py.record import Quantization, Role
 from mkldnn_py.settings import clear_cache, get_num_threads, info, set_cache_capacity, set_num_threads, stats
 from mkldnn_py.tensor import Tensor, from_buffer, from_dense, to_dense
 from mkldnn_py.tensor import _restore as _restore
-from mkldnn_py.weights import reorder_conv1d_weight, reorder_conv2d_weight, reorder_conv3d_weight
+from mkldnn_py.weights import (
+    reorder_conv1d_weight,
+    reorder_conv2d_weight,
+    reorder_conv3d_weight,
+    reorder_conv_transpose_weight,
+    reorder_linear_weight,
+)
 
 if TYPE_CHECKING:
     from mkldnn_py.packing import pack, unpack, verify
@@ -35,8 +44,12 @@ mkldnn_reorder_conv3d_weight = reorder_conv3d_weight
 __all__ = [
     "Artifact",
     "ArtifactError",
+    "Attr",
+    "Conv",
+    "ConvTranspose",
     "DataType",
     "Error",
+    "Linear",
     "MemoryDesc",
     "Quantization",
     "RepackWarning",
@@ -46,6 +59,7 @@ __all__ = [
     "UnsupportedError",
     "clear_cache",
     "dense_to_mkldnn",
+    "dequantize",
     "from_buffer",
     "from_dense",
     "get_num_threads",
@@ -55,9 +69,12 @@ __all__ = [
     "mkldnn_reorder_conv3d_weight",
     "mkldnn_to_dense",
     "pack",
+    "quantize",
     "reorder_conv1d_weight",
     "reorder_conv2d_weight",
     "reorder_conv3d_weight",
+    "reorder_conv_transpose_weight",
+    "reorder_linear_weight",
     "save",
     "set_cache_capacity",
     "set_num_threads",

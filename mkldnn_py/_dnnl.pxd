@@ -46,6 +46,38 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
     ctypedef enum dnnl_alg_kind_t:
         dnnl_convolution_direct
         dnnl_deconvolution_direct
+        dnnl_eltwise_relu
+        dnnl_eltwise_logistic
+        dnnl_eltwise_gelu_tanh
+        dnnl_eltwise_gelu_erf
+        dnnl_eltwise_mish
+        dnnl_eltwise_linear
+        dnnl_eltwise_swish
+        dnnl_eltwise_sqrt
+        dnnl_eltwise_tanh
+        dnnl_eltwise_square
+        dnnl_eltwise_abs
+        dnnl_eltwise_exp
+        dnnl_eltwise_log
+        dnnl_eltwise_round
+        dnnl_eltwise_hardswish
+        dnnl_eltwise_hardsigmoid
+        dnnl_eltwise_soft_relu
+        dnnl_eltwise_elu
+        dnnl_eltwise_pow
+        dnnl_eltwise_clip
+        dnnl_binary_add
+        dnnl_binary_sub
+        dnnl_binary_mul
+        dnnl_binary_div
+        dnnl_binary_min
+        dnnl_binary_max
+        dnnl_binary_eq
+        dnnl_binary_ne
+        dnnl_binary_ge
+        dnnl_binary_gt
+        dnnl_binary_le
+        dnnl_binary_lt
     ctypedef enum dnnl_query_t:
         dnnl_query_impl_info_str
         dnnl_query_exec_arg_md
@@ -66,6 +98,7 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
     struct dnnl_primitive
     struct dnnl_primitive_desc
     struct dnnl_primitive_attr
+    struct dnnl_post_ops
     ctypedef dnnl_engine* dnnl_engine_t
     ctypedef dnnl_stream* dnnl_stream_t
     ctypedef dnnl_memory* dnnl_memory_t
@@ -74,6 +107,7 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
     ctypedef dnnl_primitive* dnnl_primitive_t
     ctypedef dnnl_primitive_desc* dnnl_primitive_desc_t
     ctypedef dnnl_primitive_attr* dnnl_primitive_attr_t
+    ctypedef dnnl_post_ops* dnnl_post_ops_t
 
     ctypedef struct dnnl_version_t:
         int major
@@ -106,7 +140,13 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
     dnnl_status_t dnnl_primitive_attr_create(dnnl_primitive_attr_t* attr)
     dnnl_status_t dnnl_primitive_attr_set_scratchpad_mode(dnnl_primitive_attr_t attr, dnnl_scratchpad_mode_t mode)
     dnnl_status_t dnnl_primitive_attr_set_fpmath_mode(dnnl_primitive_attr_t attr, dnnl_fpmath_mode_t mode)
+    dnnl_status_t dnnl_primitive_attr_set_post_ops(dnnl_primitive_attr_t attr, dnnl_post_ops_t chain)
     dnnl_status_t dnnl_primitive_attr_destroy(dnnl_primitive_attr_t attr)
+    dnnl_status_t dnnl_post_ops_create(dnnl_post_ops_t* chain)
+    dnnl_status_t dnnl_post_ops_append_eltwise(dnnl_post_ops_t chain, dnnl_alg_kind_t kind, float alpha, float beta)
+    dnnl_status_t dnnl_post_ops_append_binary(dnnl_post_ops_t chain, dnnl_alg_kind_t kind, const_dnnl_memory_desc_t md)
+    dnnl_status_t dnnl_post_ops_append_prelu(dnnl_post_ops_t chain, int mask)
+    dnnl_status_t dnnl_post_ops_destroy(dnnl_post_ops_t chain)
 
     dnnl_status_t dnnl_primitive_desc_next_impl(dnnl_primitive_desc_t pd)
     dnnl_status_t dnnl_primitive_desc_query(dnnl_primitive_desc_t pd, dnnl_query_t what, int index, void* result)
@@ -131,6 +171,14 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
         const_dnnl_memory_desc_t src, const_dnnl_memory_desc_t weights, const_dnnl_memory_desc_t bias,
         const_dnnl_memory_desc_t dst, const dnnl_dim_t* strides, const dnnl_dim_t* dilates,
         const dnnl_dim_t* before, const dnnl_dim_t* after, dnnl_primitive_attr_t attr) except +
+    dnnl_status_t dnnl_inner_product_forward_primitive_desc_create(
+        dnnl_primitive_desc_t* pd, dnnl_engine_t engine, dnnl_prop_kind_t prop, const_dnnl_memory_desc_t src,
+        const_dnnl_memory_desc_t weights, const_dnnl_memory_desc_t bias, const_dnnl_memory_desc_t dst,
+        dnnl_primitive_attr_t attr) except +
+    dnnl_status_t dnnl_eltwise_forward_primitive_desc_create(
+        dnnl_primitive_desc_t* pd, dnnl_engine_t engine, dnnl_prop_kind_t prop, dnnl_alg_kind_t kind,
+        const_dnnl_memory_desc_t src, const_dnnl_memory_desc_t dst, float alpha, float beta,
+        dnnl_primitive_attr_t attr) except +
 
 
 cdef extern from "oneapi/dnnl/dnnl_debug.h" nogil:

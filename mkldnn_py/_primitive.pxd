@@ -5,6 +5,13 @@ cimport mkldnn_py._dnnl as c
 cimport mkldnn_py._runtime as runtime
 
 
+cdef struct Operands:
+    c.dnnl_memory_desc_t src
+    c.dnnl_memory_desc_t weights
+    c.dnnl_memory_desc_t bias
+    c.dnnl_memory_desc_t dst
+
+
 @cython.final
 cdef class Request:
     cdef vector[c.dnnl_memory_desc_t] descs
@@ -15,12 +22,14 @@ cdef class Request:
 
     cdef c.dnnl_memory_desc_t describe(self, int argument, shape, data_type, strides) except NULL
     cdef c.dnnl_memory_desc_t describe_channels_last(self, int argument, shape, data_type) except NULL
+    cdef Operands describe_layer(self, problem) except *
     cdef Request settle(self, c.dnnl_status_t status)
 
 
 @cython.final
 cdef class Primitive:
     cdef c.dnnl_primitive_t handle
+    cdef Request request
     cdef vector[int] arguments
     cdef vector[c.const_dnnl_memory_desc_t] descs
     cdef vector[Py_ssize_t] extents

@@ -31,6 +31,10 @@ cdef int fill(c.dnnl_dim_t* dims, values) except -1:
     return 0
 
 
+cdef c.const_dnnl_memory_desc_t argument_desc(const c.dnnl_primitive_desc* pd, int argument) noexcept:
+    return c.dnnl_primitive_desc_query_md(<c.dnnl_primitive_desc_t>pd, c.dnnl_query_exec_arg_md, argument)
+
+
 cdef int query_count(c.const_dnnl_memory_desc_t md, c.dnnl_query_t what) except -1:
     cdef int count = 0
     runtime.check(c.dnnl_memory_desc_query(md, what, &count), "read a descriptor")
@@ -97,6 +101,15 @@ cdef class Request:
         spatial = [prod(shape[axis + 1:]) * shape[1] for axis in range(2, len(shape))]
         return self.describe(argument, shape, data_type, [prod(shape[1:]), 1, *spatial][:len(shape)])
 
+    cdef Operands describe_layer(self, problem) except *:
+        """Declare the source, the weights, the bias if there is one, and the destination of a `Problem`."""
+        cdef Operands given
+        given.src = self.describe_channels_last(c.DNNL_ARG_SRC, problem.src, problem.src_type)
+        given.weights = self.describe(c.DNNL_ARG_WEIGHTS, problem.weights, problem.weight_type, None)
+        given.bias = self.describe(c.DNNL_ARG_BIAS, problem.dst[1:2], DataType.f32, (1,)) if problem.bias else NULL
+        given.dst = self.describe_channels_last(c.DNNL_ARG_DST, problem.dst, DataType.f32)
+        return given
+
     cdef Request settle(self, c.dnnl_status_t status):
         """Return this request if oneDNN took it, and None if it has no kernel for it."""
         if status == c.dnnl_unimplemented or status == c.dnnl_invalid_arguments:  # versions differ in which
@@ -114,7 +127,7 @@ cdef class Request:
     @property
     def weights(self):
         """The layout that the current kernel wants its weights in, or None if we cannot make it."""
-        return read_desc(c.dnnl_primitive_desc_query_md(self.pd, c.dnnl_query_exec_arg_md, c.DNNL_ARG_WEIGHTS))
+        return read_desc(argument_desc(self.pd, c.DNNL_ARG_WEIGHTS))
 
     def advance(self):
         """Move to the next kernel, and tell whether there was one."""
@@ -139,16 +152,19 @@ cdef class Request:
         finally:
             runtime.leave_team(saved)
         runtime.check(c.dnnl_primitive_get_primitive_desc(primitive.handle, &pd), "read a kernel")
-        for argument in [*self.arguments, c.DNNL_ARG_SCRATCHPAD]:
-            md = c.dnnl_primitive_desc_query_md(<c.dnnl_primitive_desc_t>pd, c.dnnl_query_exec_arg_md, argument)
-            size = c.dnnl_memory_desc_get_size(md)
-            if argument == c.DNNL_ARG_SCRATCHPAD:
-                primitive.scratch_size = size
-            else:  # oneDNN's size counts the gap after the last row too
-                primitive.extents.push_back(self.weights.nbytes if argument == c.DNNL_ARG_WEIGHTS else size)
-            if size:
-                primitive.arguments.push_back(argument)
-                primitive.descs.push_back(md)
+        primitive.request = self  # which owns the descriptors that we gave
+        for index, argument in enumerate(self.arguments):
+            chosen = argument == c.DNNL_ARG_WEIGHTS
+            md = argument_desc(pd, argument) if chosen else self.descs[index]
+            primitive.arguments.push_back(argument)
+            primitive.descs.push_back(md)
+            # For weights with gaps, oneDNN's size counts one after the last row too.
+            primitive.extents.push_back(self.weights.nbytes if chosen else c.dnnl_memory_desc_get_size(md))
+        md = argument_desc(pd, c.DNNL_ARG_SCRATCHPAD)
+        primitive.scratch_size = c.dnnl_memory_desc_get_size(md)
+        if primitive.scratch_size:
+            primitive.arguments.push_back(c.DNNL_ARG_SCRATCHPAD)
+            primitive.descs.push_back(md)
         return primitive
 
 

@@ -30,6 +30,17 @@ def integer(value: Any, name: str, op: str, low: int = 0, high: int = limits.TEN
     return int(value)
 
 
+def number(value: Any, name: str, op: str) -> float:
+    """Return `value` as a float that is not NaN, or raise naming the argument."""
+    try:
+        result = float(None if isinstance(value, (str, bytes)) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        raise ArgumentTypeError(f"{op}: {name} must be a number, not {reprlib.repr(value)}") from None
+    if math.isnan(result):
+        raise ArgumentError(f"{op}: {name} must not be NaN")
+    return result
+
+
 def is_sequence(value: object) -> bool:
     """Tell whether `value` is a list of things, and not a scalar or text."""
     return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim > 0)

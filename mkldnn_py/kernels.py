@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mkldnn_py import _conv, _runtime, cache, limits
+from mkldnn_py import _conv, _linear, _runtime, cache, limits
 from mkldnn_py._primitive import Request
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.dtypes import DataType, Shape
@@ -13,6 +13,7 @@ from mkldnn_py.geometry import Geometry, Pairs, stored_shape
 from mkldnn_py.record import Role
 
 _TYPICAL_OUTPUT = {1: 128, 2: 28, 3: 14}  # positions along each of so many spatial axes
+TYPICAL_BATCH = 128
 _F32 = (DataType.f32, DataType.f32)
 # For each type of weight, the (source, weight) types to compute in, best first.
 _COMPUTE_TYPES = {
@@ -20,6 +21,15 @@ _COMPUTE_TYPES = {
     DataType.f16: ((DataType.f16, DataType.f16), (DataType.f32, DataType.f16), _F32),
     DataType.s8: ((DataType.u8, DataType.s8), _F32),
 }
+
+
+class PostOp(NamedTuple):
+    """One fused step, without the values of its operand."""
+
+    name: str
+    alpha: float = 0.0
+    beta: float = 0.0
+    operand: str | None = None  # "scalar", "channel" or "full"; "other" for a broadcast that no fast kernel takes
 
 
 class Problem(NamedTuple):
@@ -33,24 +43,50 @@ class Problem(NamedTuple):
     padding: Pairs
     transposed: bool
     one_dimensional: bool
+    added: Pairs | None = None  # what `src` has around the caller's input, which must be padded to it
     src_type: DataType = DataType.f32
     weight_type: DataType = DataType.f32
     bias: bool = False
+    post_ops: tuple[PostOp, ...] = ()
+    layout_batch: int | None = None  # for a linear layer, the batch whose weight layout it must use
 
 
 def make_problem(op: str, geometry: Geometry, weight: Shape, src: Shape) -> Problem:
     """Describe a layer with a weight of the shape `weight` on a batched input of the shape `src`."""
     dst = geometry.output_shape(weight, src, op)
-    pads = geometry.pads(weight, src[2:])
-    padded = [size + sum(pair) for size, pair in zip(src[2:], pads, strict=True)]
+    given = src[2:]
+    pads = geometry.pads(weight, given)
+    padded = [size + sum(pair) for size, pair in zip(given, pads, strict=True)]
     if 4 * max(src[1] * math.prod(padded), math.prod(dst[1:])) > limits.SAMPLE_BYTES or src[0] > limits.SAMPLE_BYTES:
         raise UnsupportedError(f"{op}: input {src} with output {dst} is past oneDNN's 2 GiB for one sample")
     pads = tuple((before, after - extra) for (before, after), extra in zip(pads, geometry.output_padding, strict=True))
     weights = stored_shape(weight, geometry.groups, geometry.transposed)
-    if len(weight) != 3:
-        return Problem(src, weights, dst, geometry.stride, geometry.dilation, pads, geometry.transposed, False)
-    src, weights, dst, stride, dilation = map(with_height, (src, weights, dst, geometry.stride, geometry.dilation))
-    return Problem(src, weights, dst, stride, dilation, ((0, 0), *pads), geometry.transposed, True)
+    shapes = (src, weights, dst, geometry.stride, geometry.dilation)
+    if len(weight) == 3:
+        shapes, pads = tuple(map(with_height, shapes)), ((0, 0), *pads)  # type: ignore[assignment]
+    problem = Problem(*shapes, pads, geometry.transposed, len(weight) == 3)
+    if not geometry.transposed:
+        # Some kernels of oneDNN 3.12 crash where a window can lie wholly in the padding, so they never see that.
+        axes = zip(geometry.pads(weight, given), geometry.spans(weight), geometry.dilation, given, strict=True)
+        blind = any(max(pair) >= span or (span > 1 and step > size) for pair, span, step, size in axes)
+        return pad_input(problem, pads, ((0, 0),) * len(pads)) if blind and any(map(any, pads)) else problem
+    # oneDNN takes no output padding of a whole stride. Zeros after the input come to the same.
+    zeros = tuple((0, max(-after // step, 0)) for (_, after), step in zip(pads, problem.stride, strict=True))
+    if not any(map(any, zeros)):
+        return problem
+    sides = zip(pads, zeros, problem.stride, strict=True)
+    return pad_input(problem, zeros, tuple((pair[0], pair[1] + added[1] * step) for pair, added, step in sides))
+
+
+def pad_input(problem: Problem, added: Pairs, remaining: Pairs) -> Problem:
+    """Return `problem` with `added` positions around its input, and the `remaining` padding left to oneDNN."""
+    sizes = [size + sum(pair) for size, pair in zip(problem.src[2:], added, strict=True)]
+    return problem._replace(src=(*problem.src[:2], *sizes), padding=remaining, added=added[problem.one_dimensional :])
+
+
+def compute_types(data_type: DataType) -> tuple[tuple[DataType, DataType], ...]:
+    """Return the (source, weight) types that a weight of `data_type` can be computed in, best first."""
+    return _COMPUTE_TYPES.get(data_type, (_F32,))
 
 
 def with_height(shape: Shape) -> Shape:
@@ -68,7 +104,7 @@ def choices(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
 
     The request stands at that kernel only until the next is taken.
     """
-    request = _conv.request(problem)
+    request = _conv.request(problem) if problem.stride else _linear.request(problem)
     first = True
     while request is not None and (first or not is_reference(request.kernel)):
         general = request.kernel.startswith("jit")
@@ -92,6 +128,8 @@ def typical_call(role: Role, weight: Shape) -> tuple[Geometry, Shape]:
     geometry = role.geometry
     if role.input_size is not None:
         return geometry, role.input_size
+    if role.kind == "linear":
+        return geometry, (TYPICAL_BATCH, weight[1])
     rank, channels = len(weight) - 2, geometry.channels(weight)[0]
     geometry = geometry._replace(padding=((0, 0),) * rank, output_padding=(0,) * rank)
     axes = zip(geometry.spans(weight), geometry.stride, strict=True)
@@ -114,7 +152,7 @@ def _choose_layout(op: str, role: Role, weight: Shape, data_type: DataType) -> M
     geometry, src = typical_call(role, weight)
     if 0 not in weight:
         problem = make_problem(op, geometry, weight, src)
-        for src_type, weight_type in _COMPUTE_TYPES.get(data_type, (_F32,)):
+        for src_type, weight_type in compute_types(data_type):
             chosen = None
             for request, desc in choices(problem._replace(src_type=src_type, weight_type=weight_type)):
                 if weight_type is DataType.f32 or not is_reference(request.kernel):

@@ -31,7 +31,9 @@ libraries = declare_dependency(
 extensions = {
   '_conv': [],
   '_dlpack': [],
+  '_linear': [],
   '_memory': ['native/arena.cpp'],
+  '_post_ops': [],
   '_primitive': [],
   '_runtime': [],
   'descriptor': [],
@@ -44,9 +46,9 @@ foreach name, sources : extensions
     dependencies: libraries, install: true, subdir: 'mkldnn_py')
 endforeach
 
-build_only = ['meson.build', '_dnnl.pxd', '_memory.pxd', '_primitive.pxd', '_runtime.pxd', 'descriptor.pxd', 'reorder.pxd']
+build_only = ['meson.build', '_dnnl.pxd']
 foreach name : extensions.keys()
-  build_only += name + '.pyx'
+  build_only += [name + '.pyx', name + '.pxd']
 endforeach
 install_subdir('.', install_dir: package_dir, strip_directory: true, install_tag: 'python-runtime',
   exclude_files: build_only, exclude_directories: ['native', '__pycache__'])

@@ -1,1 +1,3 @@
-# Its functions are called from Cython only; see reorder.pxd.
+from mkldnn_py.dtypes import Array
+
+def contiguous(array: Array) -> Array: ...

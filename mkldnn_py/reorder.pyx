@@ -19,7 +19,7 @@ cimport mkldnn_py.descriptor as descriptor
 from itertools import product
 
 from mkldnn_py.cache import shared as cache
-from mkldnn_py.dtypes import DataType
+from mkldnn_py.dtypes import FROM_NUMPY, DataType
 from mkldnn_py.errors import ArgumentError
 
 cnp.import_array()
@@ -231,4 +231,18 @@ cdef cnp.ndarray repack(cnp.ndarray data, descriptor.MemoryDesc old, descriptor.
         dense = memory.empty(old.shape, old.data_type.to_numpy())
         move(data, old, dense, None, old)
         move(dense, None, result, new, new)
+    return result
+
+
+def contiguous(cnp.ndarray array not None):
+    """Return `array` if it is C-contiguous and aligned for its type, and else a copy that is."""
+    if cnp.PyArray_ISCARRAY_RO(array):
+        return array
+    cdef cnp.ndarray result = memory.empty((<object>array).shape, array.descr)
+    data_type = FROM_NUMPY.get(array.descr)
+    if data_type is None or array.ndim > c.DNNL_MAX_NDIMS or cnp.PyArray_NBYTES(array) < SMALL:
+        result[...] = array
+    else:
+        desc = descriptor.row_major_desc((<object>array).shape, data_type, cnp.PyArray_ITEMSIZE(array))
+        move(array, None, result, desc, desc)
     return result

@@ -7,6 +7,8 @@ from mkldnn_py.geometry import integer
 
 _MAX_THREADS = 1024
 
+counters = {"weight_repacks": 0}
+
 
 def info() -> dict[str, Any]:
     """Return our version, oneDNN's version and origin, the instruction set and the thread count."""
@@ -20,8 +22,9 @@ def info() -> dict[str, Any]:
 
 
 def stats() -> dict[str, int]:
-    """Return counters: ``cache_entries``, ``cache_capacity``, ``live_handles`` and ``live_bytes``."""
+    """Return counters: ``weight_repacks``, ``cache_entries``, ``cache_capacity``, ``live_handles``, ``live_bytes``."""
     return {
+        "weight_repacks": counters["weight_repacks"],
         "cache_entries": len(cache.shared),
         "cache_capacity": cache.shared.capacity,
         "live_handles": _runtime.live_handles(),

@@ -327,6 +327,17 @@ def from_buffer(buffer, desc, *, copy=None):
     return new_tensor(adopt(buffer, desc, copy), desc, desc.shape)
 
 
+def read_values(value, str op, str name):
+    """Return a Tensor or anything that `from_dense` takes as an array, in place if it is strided, and its scales."""
+    if not isinstance(value, Tensor):
+        array, quantization = as_array(value, op, name)
+        return (array if array.dtype in FROM_NUMPY else require_real(array, op, name)), quantization
+    try:
+        return (<Tensor>value).strided_view(), value.quantization
+    except ExportError:
+        return value.to_dense(), value.quantization
+
+
 def stored_bytes(Tensor tensor not None):
     """Return the bytes of `tensor` as a read-only array."""
     return tensor.data.view()

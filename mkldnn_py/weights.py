@@ -77,6 +77,45 @@ def reorder_conv3d_weight(
     return _reorder_conv(3, weight, padding, stride, dilation, groups, input_size, dtype)
 
 
+def reorder_conv_transpose_weight(
+    weight: Any,
+    padding: PaddingLike = 0,
+    output_padding: IntsLike = 0,
+    stride: IntsLike = 1,
+    dilation: IntsLike = 1,
+    groups: int = 1,
+    input_size: Sequence[int] | None = None,
+    *,
+    dtype: object = None,
+) -> Tensor:
+    """Pack an ``(in, out/groups, kernel...)`` weight of a 1-D, 2-D or 3-D transposed convolution.
+
+    `output_padding` adds positions at the end of each axis. See `reorder_conv2d_weight` for the rest.
+    """
+    op = "reorder_conv_transpose_weight"
+    source, quantization = weight_elements(op, weight, dtype)
+    geometry: dict[str, Any] = {"padding": padding, "stride": stride, "dilation": dilation, "groups": groups}
+    role = make_role(op, "conv_transpose", source.shape, input_size, output_padding=output_padding, **geometry)
+    return pack_weight(op, source, role, quantization)
+
+
+def reorder_linear_weight(weight: Any, batch_size: int | None = None, *, dtype: object = None) -> Tensor:
+    """Pack an ``(out, in)`` weight for `Linear`.
+
+    Parameters
+    ----------
+    weight
+    batch_size : int, optional
+        The number of input rows to tune for, all leading axes multiplied. The general layout is that for 128.
+    dtype : optional
+        The type to store.
+    """
+    op = "reorder_linear_weight"
+    source, quantization = weight_elements(op, weight, dtype)
+    size = None if batch_size is None else (integer(batch_size, "batch_size", op, 1), *source.shape[1:])
+    return pack_weight(op, source, make_role(op, "linear", source.shape, size), quantization)
+
+
 def _reorder_conv(
     rank: int, weight: Any, padding: Any, stride: Any, dilation: Any, groups: Any, input_size: Any, dtype: object
 ) -> Tensor:

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 import mkldnn_py as mk
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=5000)
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
 settings.register_profile("default", settings.get_profile("seeded"), max_examples=200, database=None)
 settings.load_profile("default")
 

@@ -9,7 +9,10 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 from hypothesis import strategies as st
+
+import mkldnn_py as mk
 
 ROOT = Path(__file__).parents[1]
 BF16 = np.dtype(ml_dtypes.bfloat16)
@@ -92,3 +95,9 @@ def safetensors_contents(path):
     header, data = split_safetensors(path)
     metadata = header.pop("__metadata__", {})
     return metadata, {k: (v["dtype"], v["shape"], data[slice(*v["data_offsets"])]) for k, v in header.items()}
+
+
+def up_to_avx2(test):
+    """For claims about the kernels that were measured. A wider CPU runs the test again under AVX2."""
+    wider = mk.info()["isa"] not in ("sse41", "avx", "avx2")
+    return pytest.mark.isa(pytest.mark.skipif(wider, reason="runs under a lower instruction set")(test))

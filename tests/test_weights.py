@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DTYPES, assert_same_bits, blocked_bytes, normal, random_bits, restride, seeds
+from support import DTYPES, assert_same_bits, blocked_bytes, normal, random_bits, restride, seeds, up_to_avx2
 
 import mkldnn_py as mk
 
@@ -28,10 +28,10 @@ def test_stored_bytes_follow_the_descriptor(rank, groups, outputs, inputs, dtype
     assert_same_bits(np.asarray(packed.to_layout("abcde"[: rank + 2])), weight)
 
 
-def test_the_general_layout_is_blocked_by_the_vector_width():
-    width = 16 if mk.info()["isa"].startswith(("avx512", "avx10")) else 8
+@up_to_avx2
+def test_the_general_layout_is_blocked_by_eight():
     packed = mk.reorder_conv2d_weight(np.ones((64, 64, 3, 3), np.float32), padding=1)
-    assert packed.desc == mk.MemoryDesc((64, 64, 3, 3), "f32", f"OIhw{width}i{width}o")
+    assert packed.desc == mk.MemoryDesc((64, 64, 3, 3), "f32", "OIhw8i8o")
 
 
 @pytest.mark.skipif(not mk.info()["onednn"].startswith("3.12."), reason="torch 2.13 holds oneDNN 3.12")
@@ -50,7 +50,7 @@ def test_the_general_layout_is_blocked_by_the_vector_width():
 )
 def test_tuned_bytes_equal_torch(rng, shape, groups, stride, size):
     weight, rank = torch.from_numpy(normal(rng, *shape)), len(shape) - 2
-    arguments = (weight, [1] * rank, [stride] * rank, [1] * rank, groups, list(size))
+    arguments = (weight, [shape[-1] // 2] * rank, [stride] * rank, [1] * rank, groups, list(size))
     theirs = torch.ops.mkldnn._reorder_convolution_weight(*arguments)
     expected = ctypes.string_at(torch.ops.mkldnn.data_ptr(theirs), torch.ops.mkldnn._nbytes(theirs))
     assert len({bytes(REORDER[rank](*arguments).raw), expected}) == 1

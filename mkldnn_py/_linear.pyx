@@ -1,0 +1,29 @@
+"""Describe a linear layer to oneDNN, as an inner product."""
+
+cimport mkldnn_py._dnnl as c
+cimport mkldnn_py._post_ops as post_ops
+cimport mkldnn_py._primitive as primitive
+cimport mkldnn_py._runtime as runtime
+
+
+def request(problem):
+    """Return oneDNN's kernels for a `Problem` with row-major activations, or None if it has none."""
+    cdef primitive.Request asked = primitive.Request()
+    cdef primitive.Request other
+    cdef primitive.Operands given = asked.describe_layer(problem)
+    if problem.layout_batch is not None:
+        src, dst = (problem.layout_batch, problem.src[1]), (problem.layout_batch, problem.dst[1])
+        other = request(problem._replace(src=src, dst=dst, post_ops=(), layout_batch=None))
+        if other is None:
+            return None
+        given.weights = <c.dnnl_memory_desc_t>c.dnnl_primitive_desc_query_md(
+            other.pd, c.dnnl_query_exec_arg_md, c.DNNL_ARG_WEIGHTS)
+    post_ops.attach(asked, problem.post_ops, problem.dst)
+    saved = runtime.enter_team(asked.threads)
+    try:
+        status = c.dnnl_inner_product_forward_primitive_desc_create(
+            &asked.pd, runtime.engine(), c.dnnl_forward_inference, given.src, given.weights, given.bias, given.dst,
+            asked.attr)
+    finally:
+        runtime.leave_team(saved)
+    return asked.settle(status)

@@ -1,0 +1,155 @@
+"""`Attr`: the steps that follow a layer, fused into its kernel."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkldnn_py.dtypes import Array, DataType, require_data_type
+from mkldnn_py.errors import ArgumentError
+from mkldnn_py.geometry import number
+from mkldnn_py.kernels import PostOp
+from mkldnn_py.quantization import real_values
+from mkldnn_py.record import Quantization, make_quantization
+from mkldnn_py.tensor import Tensor, read_values
+
+# The default alpha and beta of each function, as far as it has them. They give PyTorch's function.
+ELTWISE: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(("sigmoid", "gelu_tanh", "gelu_erf", "mish", "sqrt", "tanh"), ()),
+    **dict.fromkeys(("square", "abs", "exp", "log", "round"), ()),
+    **dict.fromkeys(("swish", "soft_relu", "elu"), (1.0,)),
+    **dict.fromkeys(("hardswish", "hardsigmoid"), (1 / 6, 0.5)),
+    "relu": (0.0,),
+    "linear": (1.0, 0.0),
+    "pow": (1.0, 1.0),
+    "clip": (-math.inf, math.inf),
+}
+_ALIASES = {"silu": "swish", "gelu": "gelu_erf", "softplus": "soft_relu", "clamp": "clip", "logistic": "sigmoid"}
+BINARY: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "ge": np.greater_equal,
+    "gt": np.greater,
+    "le": np.less_equal,
+    "lt": np.less,
+}
+
+
+class Step(NamedTuple):
+    """One step. Its operand stands for ``(operand - zero_point) * scale``, and is read when a layer runs."""
+
+    op: PostOp
+    operand: Tensor | Array | None = None
+    scale: float = 1.0
+    zero_point: float = 0.0
+    per_channel: bool = False
+
+    def values(self) -> Array:
+        """Return the operand as float32."""
+        values = real_values(self.operand, "Attr", "operand")
+        if self.zero_point:
+            values = np.asarray(values - np.float32(self.zero_point))
+        return values if self.scale == 1 else np.asarray(values * np.float32(self.scale))
+
+
+class Attr:
+    """An ordered chain of steps to apply to a layer's result, like ATen's oneDNN ``Attr``.
+
+    It is immutable: each method returns a longer chain. Array operands are neither copied nor written.
+
+    Parameters
+    ----------
+    q_scale : float, optional
+        With it the layer returns a quantized Tensor, ``round(y / q_scale) + zero_point``, after the last step.
+    zero_point : int
+    dtype : {"u8", "s8", "s32"}
+        The type of that Tensor.
+
+    Examples
+    --------
+    >>> attr = Attr().binary("add", residual).eltwise("relu")
+    """
+
+    __slots__ = ("_output", "_steps")
+
+    def __init__(self, q_scale: float | None = None, zero_point: int = 0, dtype: object = "u8") -> None:
+        self._steps: tuple[Step, ...] = ()
+        self._output: tuple[DataType, Quantization] | None = None
+        if q_scale is not None:
+            data_type = require_data_type(dtype, "Attr")
+            self._output = data_type, make_quantization("Attr", (), data_type, q_scale, zero_point, None)
+        elif zero_point != 0 or (dtype != "u8" and require_data_type(dtype, "Attr") is not DataType.u8):
+            raise ArgumentError("Attr: zero_point and dtype describe a quantized result, and need q_scale")
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The steps, in order."""
+        return self._steps
+
+    @property
+    def output(self) -> tuple[DataType, Quantization] | None:
+        """The type and scale of a quantized result."""
+        return self._output
+
+    def eltwise(self, name: str, alpha: float | None = None, beta: float | None = None, scale: float = 1) -> "Attr":
+        """Append ``scale * f(y)``. `alpha` and `beta` mean what they do in oneDNN; docs/layers.md lists them."""
+        known = _ALIASES.get(name, name) if isinstance(name, str) else None
+        if known not in ELTWISE:
+            raise ArgumentError(f"Attr.eltwise: {name!r} is not one of {', '.join(sorted([*ELTWISE, *_ALIASES]))}")
+        parameters = list(ELTWISE[known])
+        for index, (label, value) in enumerate((("alpha", alpha), ("beta", beta))):
+            if value is not None and index < len(parameters):
+                parameters[index] = number(value, label, "Attr.eltwise")
+            elif value is not None and value != 0:
+                raise ArgumentError(f"Attr.eltwise: {name} has no {label}")
+        op = PostOp(known, *parameters)  # type: ignore[arg-type]
+        if (known == "clip" and op.alpha > op.beta) or (known == "soft_relu" and not op.alpha):
+            raise ArgumentError(f"Attr.eltwise: {name} needs {'alpha <= beta' if known == 'clip' else 'alpha != 0'}")
+        longer = self._then(Step(op))
+        return longer if scale == 1 else longer._then(Step(PostOp("linear", number(scale, "scale", "Attr.eltwise"))))
+
+    def binary(self, name: str, operand: Any, scale: float = 1) -> "Attr":
+        """Append ``y <name> (scale * operand)``, with NumPy's broadcasting of the operand to the result.
+
+        `name` is add, sub, mul, div, min, max, or one of eq, ne, ge, gt, le and lt, which give 1 or 0.
+        A quantized operand is dequantized.
+        """
+        if not isinstance(name, str) or name not in BINARY:
+            raise ArgumentError(f"Attr.binary: {name!r} is not one of {', '.join(BINARY)}")
+        return self._then(Step(PostOp(name), _hold(operand, "Attr.binary"), number(scale, "scale", "Attr.binary")))
+
+    def sum(self, operand: Any, scale: float = 1, zero_point: int = 0) -> "Attr":
+        """Append ``y + scale * (operand - zero_point)``. Unlike oneDNN's sum, it does not overwrite the operand."""
+        parameters = number(scale, "scale", "Attr.sum"), number(zero_point, "zero_point", "Attr.sum")
+        return self._then(Step(PostOp("add"), _hold(operand, "Attr.sum"), *parameters))
+
+    def bias(self, b: Any) -> "Attr":
+        """Append the addition of one value for each output channel."""
+        return self._then(Step(PostOp("add"), _hold(b, "Attr.bias"), per_channel=True))
+
+    def prelu(self, slope: Any) -> "Attr":
+        """Append ``y if y > 0 else slope * y``, with one slope or one for each output channel."""
+        return self._then(Step(PostOp("prelu"), _hold(slope, "Attr.prelu"), per_channel=True))
+
+    def _then(self, step: Step) -> "Attr":
+        longer = Attr.__new__(Attr)
+        longer._steps, longer._output = (*self._steps, step), self._output
+        return longer
+
+    def __repr__(self) -> str:
+        names = [step.op.name for step in self._steps] + ([f"to {self._output[0].name}"] if self._output else [])
+        return f"<Attr: {', '.join(names) or 'no steps'}>"
+
+
+def _hold(operand: Any, op: str) -> Tensor | Array:
+    if isinstance(operand, Tensor):
+        return operand
+    values, quantization = read_values(operand, op, "operand")
+    return values if quantization is None else real_values(operand, op, "operand")

@@ -1,0 +1,103 @@
+import re
+import warnings
+
+import numpy as np
+import pytest
+import torch.nn.functional as F
+from reference import assert_close, f64
+from support import normal, run_code, up_to_avx2
+
+import mkldnn_py as mk
+
+
+def test_a_foreign_layout_is_repacked_once_and_the_advice_works(rng):
+    values = normal(rng, 32, 32, 3, 3)
+    weight = mk.reorder_conv2d_weight(values, padding=1).to_layout("OIhw4i4o")
+    before = mk.stats()["weight_repacks"]
+    with pytest.warns(mk.RepackWarning, match="stored as ABcd4b4a") as caught:
+        for size in (14, 14, 9, 30):
+            x, conv = normal(rng, 1, 32, size, size), mk.Conv(weight)
+            assert_close(conv(x), F.conv2d(f64(x), f64(values), padding=1))
+    assert [warning.filename for warning in caught] == [__file__]
+    assert conv.layout != "ABcd4b4a"
+    advised = eval("mk." + re.search(r"reorder_\w+\(.*\)", str(caught[0].message))[0], {"mk": mk, "weight": weight})
+    mk.Conv(advised)(normal(rng, 1, 32, 14, 14))
+    assert mk.stats()["weight_repacks"] == before + 1
+
+
+@up_to_avx2
+@pytest.mark.parametrize(
+    ("shape", "geometry"),
+    [
+        ((64, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ((64, 64, 3, 3), {"padding": 1}),
+        ((128, 64, 1, 1), {"stride": 2}),
+        ((32, 32, 3, 3), {"padding": 12, "dilation": 12}),
+        ((32, 1, 31, 31), {"padding": 15, "groups": 32}),
+        ((32, 1, 5), {"padding": 2, "groups": 32}),
+        ((32, 32, 3, 3, 3), {"padding": 1}),
+    ],
+)
+def test_the_general_layout_runs_at_any_size(rng, shape, geometry):
+    values, rank = normal(rng, *shape), len(shape) - 2
+    conv = mk.Conv(getattr(mk, f"reorder_conv{rank}d_weight")(values, **geometry))
+    for batch, size, threads in [(1, 7, 1), (3, 16, 2), (1, 21, 2)]:
+        mk.set_num_threads(threads)
+        x = normal(rng, batch, shape[1] * geometry.get("groups", 1), *[size] * rank)
+        expected = getattr(F, f"conv{rank}d")(f64(x), f64(values), **geometry)
+        assert_close(conv(x, mk.Attr().sum(expected).eltwise("relu")), 2 * expected.relu())
+        assert conv.kernel.startswith(("jit", "brg"))
+
+
+@up_to_avx2
+def test_a_general_linear_weight_runs_at_any_batch(rng):
+    values = normal(rng, 768, 256)
+    linear = mk.Linear(mk.reorder_linear_weight(values))
+    for batch in (1, 4, 16, 197):
+        x = normal(rng, batch, 256)
+        assert_close(linear(x), f64(x) @ f64(values).T)
+
+
+@up_to_avx2
+def test_onednn_itself_reports_no_reorder(tmp_path, rng):
+    size = (1, 256, 14, 14)
+    tensors = {
+        "general": mk.reorder_conv2d_weight(normal(rng, 256, 256, 3, 3), padding=1),
+        "tuned": mk.reorder_conv2d_weight(normal(rng, 256, 256, 3, 3), padding=1, input_size=size),
+        "up": mk.reorder_conv_transpose_weight(normal(rng, 256, 64, 2, 2), stride=2, input_size=size),
+        "linear": mk.reorder_linear_weight(normal(rng, 128, 256), 14 * 14),
+    }
+    mk.save(tmp_path / "model", tensors)
+    code = """
+        w = mk.load(sys.argv[1])
+        x = np.ones((1, 14, 14, 256), np.float32)
+        for _ in range(2):
+            y = mk.Conv(w["tuned"])(mk.Conv(w["general"])(x.transpose(0, 3, 1, 2)))
+            mk.ConvTranspose(w["up"])(y)
+            mk.Linear(w["linear"])(x)
+        assert mk.stats()["weight_repacks"] == 0 and "torch" not in sys.modules
+    """
+    log = run_code(code, tmp_path / "model", ONEDNN_VERBOSE="1")
+    assert re.findall(r"exec,cpu,(\w+)", log) == ["convolution", "convolution", "deconvolution", "inner_product"] * 2
+
+
+@up_to_avx2
+def test_tuned_here_and_run_under_sse41(tmp_path, rng):
+    values, x = normal(rng, 16, 16, 3, 3), normal(rng, 1, 16, 14, 14)
+    weight = mk.reorder_conv2d_weight(values, input_size=x.shape)
+    mk.save(tmp_path / "model", {"w": weight, "x": x})
+    code = """
+        model = mk.load(sys.argv[1])
+        conv = mk.Conv(model["w"])
+        np.save(sys.argv[2], [conv(model["x"]) for _ in range(3)][-1])
+        print(mk.stats()["weight_repacks"], conv.layout)
+    """
+    repacks, layout = run_code(code, tmp_path / "model", tmp_path / "y.npy", ONEDNN_MAX_CPU_ISA="SSE41").split()
+    assert (int(repacks), layout) == (weight.layout != "ABcd8b8a", "ABcd8b8a")
+    assert_close(np.load(tmp_path / "y.npy"), F.conv2d(f64(x), f64(values)))
+
+
+def test_dense_weights_are_packed_without_a_warning(rng):
+    with warnings.catch_warnings(action="error"):
+        y = mk.ConvTranspose(np.ones((64, 64, 2, 2), np.float16), stride=2)(np.ones((1, 64, 3, 3), np.float32))
+    assert (y == 64).all()
