@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 import conversions
+import files
 import running
 from harness import Row
 
 import mkldnn_py as mk
 
-GROUPS = {group.__name__: group for group in (conversions.packing, running.layers)}
+GROUPS = {group.__name__: group for group in (conversions.packing, running.layers, files.streaming)}
 
 
 def machine() -> str:

@@ -15,7 +15,7 @@ from mkldnn_py.artifact import Artifact, load, save
 from mkldnn_py.attr import Attr
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.dtypes import DataType, to_data_type
-from mkldnn_py.errors import ArtifactError, Error, RepackWarning, SourceError, UnsupportedError
+from mkldnn_py.errors import ArtifactError, Error, PlanError, RepackWarning, SourceError, UnsupportedError
 from mkldnn_py.layers import Conv, ConvTranspose, Linear
 from mkldnn_py.quantization import dequantize, quantize
 from mkldnn_py.record import Quantization, Role
@@ -31,7 +31,7 @@ from mkldnn_py.weights import (
 )
 
 if TYPE_CHECKING:
-    from mkldnn_py.packing import pack, unpack, verify
+    from mkldnn_py.packing import pack, plan, unpack, verify
 
 __version__ = _VERSION
 
@@ -51,6 +51,7 @@ __all__ = [
     "Error",
     "Linear",
     "MemoryDesc",
+    "PlanError",
     "Quantization",
     "RepackWarning",
     "Role",
@@ -69,6 +70,7 @@ __all__ = [
     "mkldnn_reorder_conv3d_weight",
     "mkldnn_to_dense",
     "pack",
+    "plan",
     "quantize",
     "reorder_conv1d_weight",
     "reorder_conv2d_weight",

@@ -37,5 +37,9 @@ class SourceError(Error, ValueError):
     """A checkpoint cannot be read or packed."""
 
 
+class PlanError(Error, ValueError):
+    """A plan has a mistake in it, or does not fit its checkpoint."""
+
+
 class RepackWarning(UserWarning):
     """A layer could not run its weight as stored, and keeps a repacked copy."""

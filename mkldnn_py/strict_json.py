@@ -23,6 +23,13 @@ def loads(text: str) -> dict[str, Any]:
     return value
 
 
+def load(path: str) -> dict[str, Any]:
+    """Parse the JSON object in a file that an editor may have saved, with a BOM or as UTF-16."""
+    with open(path, "rb") as file:
+        data = file.read(limits.HEADER_BYTES + 1)
+    return loads(data.decode(json.detect_encoding(data)))
+
+
 def dumps(value: object) -> str:
     """Return compact ASCII JSON."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False)

@@ -51,7 +51,10 @@ def test_verify_finds_a_changed_source(source):
     data = bytearray(source.read_bytes())
     data[len(data) // 2] ^= 1
     source.write_bytes(data)
-    assert "'conv.weight' differs" in cli("verify", source.with_name("packed"), "--against", source, status=1).stderr
+    assert (
+        "'conv.weight' differs from the source in 1 of"
+        in cli("verify", source.with_name("packed"), "--against", source, status=1).stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,3 +92,26 @@ def test_the_demo_without_the_hub(tmp_path):
     assert "cannot be reached" in shown
     assert "20 packed and 102 unchanged" in shown
     assert "122 tensors are intact and match" in shown
+
+
+def test_inspect_says_what_would_repack_and_draws_the_blocks(tmp_path):
+    weight = mk.reorder_conv2d_weight(np.ones((6, 16, 3, 3), np.float32))
+    mk.save(tmp_path / "model", {"good": weight, "foreign": weight.to_layout("OIhw4i4o")})
+    rows = json.loads(cli("inspect", tmp_path / "model", "--json").stdout)["tensors"]
+    assert [row["runs_as_stored"] for row in rows.values()] == [True, False]
+    shown = cli("inspect", tmp_path / "model", "--tensor", "foreign").stdout
+    assert "would repack: it is stored as ABcd4b4a" in shown
+    lines = [line.split() for line in shown.splitlines()]
+    assert ["a", "out", "6", "8", "2", "x", "4"] in lines
+    assert ["1", "4", "5", "6", "7", "580", "581", ".", "."] in lines
+    assert "no tensor 'x'" in cli("inspect", tmp_path / "model", "--tensor", "x", status=1).stderr
+
+
+def test_plan_and_pack_options(source):
+    plan, packed = source.with_name("plan.json"), source.with_name("packed")
+    assert "guessed" in cli("plan", source, "-o", plan, "--dtype", "s8", "--reduce-range", "--exclude", "v*").stdout
+    assert "worst error" in cli("pack", source, "-o", packed, "--plan", plan).stdout
+    loaded = mk.load(packed)
+    assert np.abs(loaded["conv.weight"].to_dense()).max() == 63
+    assert isinstance(loaded["video.weight"], np.ndarray)
+    assert "--input-shape" in cli("pack", source, "-o", packed, "--input-shape", "big", status=1).stderr

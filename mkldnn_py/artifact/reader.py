@@ -105,6 +105,11 @@ def load(path: PathLike, *, verify: bool = True, mmap: bool = True) -> Artifact:
     return Artifact(path, verify=verify, mmap=mmap)
 
 
+def read_checked(artifact: Artifact, name: str) -> Tensor | Array:
+    """Check and return a stored tensor, which the artifact does not keep."""
+    return artifact._read(name, True)
+
+
 def parts(artifact: Artifact) -> tuple[Container, manifest.Manifest]:
     """Return the container and the manifest, for the parts of this package that describe or copy files."""
     return artifact._file, artifact._manifest

@@ -36,9 +36,12 @@ def pending_value(name: str, value: Any) -> Pending:
             return Pending(container.plain_entry(name, array.dtype, array.shape), lambda: array)
         value = from_dense(value)
     known = to_record(value)
-    # Scales have no place in plain safetensors, so quantized values unpack as the numbers they stand for.
-    dtype = container.DTYPES["F32"] if value.quantization else value.dtype
-    return Pending(manifest.packed_entry(known), lambda: value, known, Origin(dtype, value.shape))
+    return Pending(manifest.packed_entry(known), lambda: value, known, origin_of(value))
+
+
+def origin_of(tensor: Tensor) -> Origin:
+    """Return the form that a Tensor unpacks to. Plain safetensors has no scales, so quantized ones become f32."""
+    return Origin(container.DTYPES["F32"] if tensor.quantization else tensor.dtype, tensor.shape)
 
 
 def write(
@@ -49,6 +52,7 @@ def write(
     metadata: Mapping[str, str],
     packed_by: Mapping[str, Any] | None = None,
     extensions: Mapping[str, Any] | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> None:
     """Write `tensors` to `path`, holding one of them in memory at a time."""
     metadata = container.checked_metadata(metadata)
@@ -63,6 +67,8 @@ def write(
     with files.replacing(path) as file:
         for name, entry in entries.items():
             items[name] = _write_entry(file, start + entry.start, tensors[name])
+            if progress is not None:
+                progress(entry.end, entries[order[-1]].end)
         files.write_at(file, manifest.encode(contents, entries, metadata, start), 0)
 
 

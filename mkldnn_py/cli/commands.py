@@ -1,33 +1,86 @@
 """The subcommands, and the one place that turns errors into a line and an exit status."""
 
 import json
+import re
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from mkldnn_py import packing, settings
 from mkldnn_py.artifact import load
-from mkldnn_py.cli import display
-from mkldnn_py.errors import Error
+from mkldnn_py.cli import display, drawing
+from mkldnn_py.errors import ArgumentError, Error
 from mkldnn_py.packing import inspection
 from mkldnn_py.text import printable
 
 app = typer.Typer(add_completion=False, help="Pack weights into oneDNN's blocked layouts.", rich_markup_mode=None)
 
-Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A safetensors file or hf://owner/name.")]
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A checkpoint, a model folder, an artifact or hf://owner/name[/file].")
+]
+DType = Annotated[str | None, typer.Option(metavar="TYPE", help="Store packed weights as f32, bf16, f16 or s8.")]
+ReduceRange = Annotated[bool, typer.Option("--reduce-range", help="Use 7 bits for s8, which is fast on every CPU.")]
+Include = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Pack only the names that match.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Leave the names that match dense.")]
+Isa = Annotated[str | None, typer.Option(metavar="NAME", help="Choose layouts for a lower instruction set.")]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="Choose layouts for this many threads.")]
+InputShape = Annotated[
+    list[str] | None, typer.Option(metavar="[NAME=]SHAPE", help="Fill in an ONNX input, as in x=1,3,224,224.")
+]
 File = Annotated[str, typer.Argument(metavar="FILE", help="An artifact.")]
 Output = Annotated[str, typer.Option("--output", "-o", metavar="OUT", help="The file to write.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()
-def pack(source: Source, output: Output) -> None:
+def pack(
+    source: Source,
+    output: Output,
+    dtype: DType = None,
+    plan: Annotated[str | None, typer.Option(metavar="FILE", help="Write exactly this plan's layouts.")] = None,
+    reduce_range: ReduceRange = False,
+    include: Include = None,
+    exclude: Exclude = None,
+    isa: Isa = None,
+    threads: Threads = None,
+    input_shape: InputShape = None,
+) -> None:
     """Pack a checkpoint into an artifact."""
+    options = _options(dtype, reduce_range, include, exclude, isa, threads, input_shape)
     with display.progress_bar("Packing") as progress:
-        packing.pack(source, output, progress=progress)
-    print(display.layouts(inspection.describe(load(output)), everything=False))
+        report = packing.pack(source, output, plan=plan, progress=progress, **options)
+    print(display.packed(inspection.describe(load(output)), report))
+
+
+@app.command()
+def plan(
+    source: Source,
+    output: Output,
+    dtype: DType = None,
+    reduce_range: ReduceRange = False,
+    include: Include = None,
+    exclude: Exclude = None,
+    isa: Isa = None,
+    threads: Threads = None,
+    input_shape: InputShape = None,
+) -> None:
+    """Write an editable plan with this machine's layouts. SOURCE may itself be a plan."""
+    options = _options(dtype, reduce_range, include, exclude, isa, threads, input_shape)
+    print(display.planned(packing.plan(source, output, **options)))
+
+
+def _options(*values: Any) -> dict[str, Any]:
+    names = ("dtype", "reduce_range", "include", "exclude", "isa", "threads", "input_shapes")
+    options = dict(zip(names, values, strict=True))
+    shapes = {}
+    for text in options["input_shapes"] or ():
+        name, _, sizes = text.rpartition("=")
+        if not re.fullmatch(r"[\[(]?\s*\d{1,15}(\s*[,xX]\s*\d{1,15})*\s*[\])]?", sizes):
+            raise ArgumentError(f"--input-shape takes NAME=1,3,224,224, or the sizes alone, not {text!r}")
+        shapes[name] = [int(size) for size in re.findall(r"\d+", sizes)]
+    return {**options, "input_shapes": shapes[""] if list(shapes) == [""] else shapes or None}
 
 
 @app.command()
@@ -38,14 +91,22 @@ def unpack(file: File, output: Output) -> None:
 
 
 @app.command()
-def inspect(file: File, as_json: Json = False) -> None:
-    """Show what an artifact holds."""
-    description = inspection.describe(load(file))
+def inspect(
+    file: File,
+    as_json: Json = False,
+    tensor: Annotated[str | None, typer.Option(metavar="NAME", help="Draw how this tensor is blocked.")] = None,
+) -> None:
+    """Show what an artifact holds, and whether this machine runs it as stored."""
+    artifact = load(file)
+    if tensor is not None and tensor not in artifact:
+        raise ArgumentError(f"{file}: it has no tensor {tensor!r}; list them with mkldnn-py inspect")
+    description = inspection.describe(artifact, None if tensor is None else [tensor], fit=True)
     if as_json:
         print(json.dumps(description, indent=2))
         return
-    print("packed by:", display.pairs(description["packed_by"]))
-    print(display.layouts(description, everything=True))
+    print(display.inspected(description))
+    if tensor is not None and (known := inspection.record_of(artifact, tensor)) is not None:
+        print(f"\n{drawing.draw(known)}")
 
 
 @app.command()

@@ -5,7 +5,10 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from mkldnn_py.packing import Report
 from mkldnn_py.text import printable, table
+
+_HEADINGS = ("packed_by", "this_machine", "metadata")
 
 
 @contextlib.contextmanager
@@ -23,23 +26,61 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def pairs(values: Mapping[str, Any]) -> str:
-    """Return ``key value, key value``."""
-    return ", ".join(printable(f"{key} {value}") for key, value in values.items())
+def packed(description: dict[str, Any], report: Report) -> str:
+    """Return the table of what `pack` packed, and what it left out."""
+    tensors = {name: row for name, row in description["tensors"].items() if row["layout"] is not None}
+    errors = {
+        name: f"{error.absolute:.3g} ({error.relative:.2%} of the largest)" for name, error in report.errors.items()
+    }
+    lines = [_table(tensors, "worst error", errors)] if tensors else []
+    return "\n".join([*lines, _totals(description), *(f"left out: {printable(part)}" for part in report.left_out)])
 
 
-def layouts(description: dict[str, Any], *, everything: bool) -> str:
-    """Return the table of an artifact's packed tensors, or of all its tensors, and their totals."""
+def inspected(description: dict[str, Any]) -> str:
+    """Return what packed an artifact, and the table of all its tensors."""
     tensors = description["tensors"]
-    rows = [_row(name, row) for name, row in tensors.items() if everything or row["layout"] is not None]
-    packed = sum(row["layout"] is not None for row in tensors.values())
-    size = sum(row["nbytes"] for row in tensors.values() if row["alias_of"] is None)
-    totals = f"{packed} packed and {len(tensors) - packed} unchanged tensors, {size / 1e6:.1f} MB"
-    return f"{table(('name', 'shape', 'dtype', 'layout', 'padding', 'geometry'), rows)}\n{totals}" if rows else totals
+    verdicts = {name: _verdict(row) for name, row in tensors.items() if row["layout"] is not None}
+    lines = [f"{key.replace('_', ' ')}: {_pairs(description[key])}" for key in _HEADINGS if description[key]]
+    return "\n".join([*lines, _table(tensors, "on this machine", verdicts), _totals(description)])
 
 
-def _row(name: str, row: dict[str, Any]) -> list[str]:
-    cells = [name, "x".join(map(str, row["shape"])) or "scalar", row["dtype"]]
-    if row["layout"] is None:
-        return [*cells, "-", "-", "-"]
-    return [*cells, row["layout"], f"{row['padding']:.0%}", row["role"]["origin"] if row["role"] else "-"]
+def planned(plan: dict[str, Any]) -> str:
+    """Return a summary of a plan."""
+    weights = {name: entry for name, entry in plan["tensors"].items() if entry["kind"] != "dense"}
+    fields = ("kind", "dtype", "layout", "origin")
+    rows = [[name, _shape(entry["shape"]), *(entry[key] for key in fields)] for name, entry in weights.items()]
+    totals = f"{len(rows)} weights planned for {_pairs(plan['target'])}"
+    return f"{table(('name', 'shape', 'kind', 'dtype', 'layout', 'geometry'), rows)}\n{totals}"
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(printable(f"{key} {value}"[:200]) for key, value in values.items())
+
+
+def _shape(sizes: list[int]) -> str:
+    return "x".join(map(str, sizes)) or "scalar"
+
+
+def _verdict(row: dict[str, Any]) -> str:
+    if row["runs_as_stored"] is None:
+        return str(row["reason"])
+    return "runs as stored" if row["runs_as_stored"] else f"would repack: {row['reason']}"
+
+
+def _table(tensors: dict[str, Any], heading: str, notes: dict[str, str]) -> str:
+    rows = []
+    for name, row in tensors.items():
+        cells = [name, _shape(row["shape"]), row["dtype"], "-", "-", "-", notes.get(name, "")]
+        if row["layout"] is not None:
+            cells[3:6] = row["layout"], f"{row['padding']:.0%}", row["role"]["origin"] if row["role"] else "-"
+        if row["alias_of"] is not None:
+            cells[4] = f"tied to {row['alias_of']}"
+        rows.append(cells)
+    return table(("name", "shape", "dtype", "layout", "padding", "geometry", heading if notes else ""), rows)
+
+
+def _totals(description: dict[str, Any]) -> str:
+    rows = description["tensors"].values()
+    count = sum(row["layout"] is not None for row in rows)
+    size = sum(row["nbytes"] for row in rows if row["alias_of"] is None)
+    return f"{count} packed and {len(rows) - count} unchanged tensors, {size / 1e6:.1f} MB"

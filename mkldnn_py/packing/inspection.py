@@ -1,18 +1,30 @@
 """Describe an artifact from its header."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
+from mkldnn_py import kernels
 from mkldnn_py.artifact.reader import Artifact, parts
+from mkldnn_py.artifact.writer import this_machine
+from mkldnn_py.dtypes import FLOATS, DataType
+from mkldnn_py.errors import Error
+from mkldnn_py.layers import planning
+from mkldnn_py.record import Record
 
 
-def describe(artifact: Artifact) -> dict[str, Any]:
-    """Return what packed `artifact` and a row for each of its tensors, as JSON."""
+def record_of(artifact: Artifact, name: str) -> Record | None:
+    """Return the record of a Tensor, or None for an array."""
+    contents = parts(artifact)[1]
+    return contents.items[contents.aliases.get(name, name)].record
+
+
+def describe(artifact: Artifact, names: Iterable[str] | None = None, *, fit: bool = False) -> dict[str, Any]:
+    """Return what packed `artifact` and a row for each tensor, as JSON. With `fit`, say how each would run here."""
     file, contents = parts(artifact)
     rows = {}
-    for name in artifact:
-        stored = contents.aliases.get(name, name)
-        entry, known = file.entries[stored], contents.items[stored].record
+    for name in artifact if names is None else names:
+        entry, known = file.entries[contents.aliases.get(name, name)], record_of(artifact, name)
         row = {"shape": entry.shape, "dtype": entry.dtype.name, "nbytes": entry.nbytes, "layout": None}
         if known is not None:
             desc = known.desc
@@ -22,7 +34,24 @@ def describe(artifact: Artifact) -> dict[str, Any]:
                 "nbytes": desc.nbytes,
                 "layout": desc.layout,
                 "padding": math.prod(desc.padded_shape) / desc.size - 1 if desc.size else 0.0,
+                "quantized": known.quantization is not None,
                 "role": known.role and known.role.to_json(),
+                **(_fit(known) if fit else {}),
             }
-        rows[name] = {**row, "alias_of": stored if stored != name else None}
-    return {"packed_by": dict(artifact.packed_by), "metadata": dict(artifact.metadata), "tensors": rows}
+        rows[name] = {**row, "alias_of": contents.aliases.get(name)}
+    heading = {"packed_by": dict(artifact.packed_by), "this_machine": this_machine()}
+    return {**heading, "metadata": dict(artifact.metadata), "tensors": rows}
+
+
+def _fit(known: Record) -> dict[str, Any]:
+    """Plan the call that a weight was packed for, as a layer would."""
+    role, data_type = known.role, known.desc.data_type
+    if role is None or not known.desc.size:
+        return {"runs_as_stored": None, "reason": "not packed for a layer"}
+    if data_type not in FLOATS:
+        data_type = DataType.f32 if role.geometry.transposed else DataType.u8
+    try:
+        choice = planning.choose("inspect", known, role, kernels.typical_call(role, known.shape)[1], data_type)
+    except Error as error:
+        return {"runs_as_stored": None, "reason": str(error)}
+    return {"runs_as_stored": choice.repack is None, "reason": choice.repack, "kernel": choice.request.kernel}

@@ -2,9 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from mkldnn_py.artifact import container, files, load
-from mkldnn_py.errors import ArtifactError
+from mkldnn_py.casts import cast
+from mkldnn_py.dtypes import Array
+from mkldnn_py.errors import ArgumentError, ArtifactError
+from mkldnn_py.packing.checkpoint import Member
+from mkldnn_py.packing.packer import oriented
 from mkldnn_py.packing.sources import artifact_file, open_source
+from mkldnn_py.quantization import quantize_array
 
 
 def unpack(artifact: files.PathLike, output: files.PathLike) -> None:
@@ -21,14 +28,52 @@ def unpack(artifact: files.PathLike, output: files.PathLike) -> None:
 
 
 def verify(artifact: files.PathLike, against: Any = None) -> int:
-    """Check every checksum of an artifact, and every value `against` its source. Return the number of tensors."""
+    """Check every checksum of an artifact, and return the number of its tensors.
+
+    Parameters
+    ----------
+    artifact
+    against : optional
+        A source, as for `pack`. Every value must equal the source's bit for bit, or, where the type was
+        changed, be exactly what converting the source gives.
+
+    Raises
+    ------
+    ArtifactError
+        Naming the first tensor that is damaged or differs.
+    """
     opened = load(artifact)
     opened.verify()
     if against is not None:
         ours, theirs = artifact_file.read(opened).members, open_source(against).members
         for name in {**ours, **theirs}:
-            if name not in ours or name not in theirs or ours[name][:2] != theirs[name][:2]:
-                raise ArtifactError(f"{opened.path}: tensor {name!r} is not in both with one shape and type")
-            if ours[name].read().tobytes() != theirs[name].read().tobytes():
-                raise ArtifactError(f"{opened.path}: tensor {name!r} differs from the source")
+            if fault := _difference(name, ours.get(name), theirs.get(name)):
+                raise ArtifactError(f"{opened.path}: tensor {name!r} {fault}")
     return len(opened)
+
+
+def _difference(name: str, ours: Member | None, theirs: Member | None) -> str | None:
+    if ours is None or theirs is None:
+        return "is missing from the artifact" if ours is None else "is not in the source"
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return f"is {ours.shape} {ours.dtype}, but the source has {theirs.shape} {theirs.dtype}"
+    expected = theirs.read()
+    count = _count_differences(ours.read(), expected)
+    if count and ours.stored is not None:
+        known, origin, load_tensor = ours.stored
+        data_type, values = known.desc.data_type, oriented(expected, known.shape, origin.swapped)
+        try:
+            if known.quantization is None:
+                values = cast(values, data_type, name)
+            else:
+                scale, zero_point, axis = known.quantization
+                values = quantize_array(name, values, scale, zero_point, data_type, axis, False)[0]
+            count = _count_differences(load_tensor().to_dense(), values)
+        except ArgumentError:  # NaN, which no integer matches
+            pass
+    return f"differs from the source in {count:,} of {expected.size:,} values" if count else None
+
+
+def _count_differences(actual: Array, expected: Array) -> int:
+    bits = f"u{actual.itemsize}"
+    return int(np.count_nonzero(actual.view(bits) != expected.astype(actual.dtype, copy=False).view(bits)))

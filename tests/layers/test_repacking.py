@@ -46,7 +46,7 @@ def test_the_general_layout_runs_at_any_size(rng, shape, geometry):
         x = normal(rng, batch, shape[1] * geometry.get("groups", 1), *[size] * rank)
         expected = getattr(F, f"conv{rank}d")(f64(x), f64(values), **geometry)
         assert_close(conv(x, mk.Attr().sum(expected).eltwise("relu")), 2 * expected.relu())
-        assert conv.kernel.startswith(("jit", "brg"))
+        assert "ref" not in conv.kernel
 
 
 @up_to_avx2

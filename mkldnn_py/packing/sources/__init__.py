@@ -1,19 +1,62 @@
-"""Open a checkpoint."""
+"""Open a checkpoint of any kind."""
 
+import functools
+import os
+from collections.abc import Mapping
 from typing import Any
 
+from mkldnn_py.artifact import Artifact
 from mkldnn_py.artifact.files import as_path
-from mkldnn_py.errors import SourceError
-from mkldnn_py.packing.checkpoint import Checkpoint
-from mkldnn_py.packing.sources import hub, safetensors_file
+from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
+from mkldnn_py.packing.checkpoint import Checkpoint, Locate
+from mkldnn_py.packing.sources import (
+    artifact_file,
+    folder,
+    hub,
+    mapping,
+    npz_file,
+    onnx_file,
+    safetensors_file,
+    shards,
+    torch_file,
+)
+from mkldnn_py.packing.sources.sniff import identify
+
+_READERS = {"safetensors": safetensors_file.read, "torch": torch_file.read, "npz": npz_file.read}
 
 
-def open_source(source: Any) -> Checkpoint:
-    """Open a safetensors file or ``hf://owner/name``."""
+def open_source(source: Any, input_shapes: onnx_file.InputShapes | None = None) -> Checkpoint:
+    """Open a file, a model folder, ``hf://owner/name[/file]``, an `Artifact` or a mapping of arrays."""
+    if isinstance(source, Mapping):
+        _refuse_shapes(input_shapes)
+        return artifact_file.read(source) if isinstance(source, Artifact) else mapping.read(source)
     path = as_path(source, "source")
     if path.startswith(hub.SCHEME):
-        path = hub.download(path)
+        return _open_file(*hub.download(path), input_shapes)
+    if os.path.isdir(path):
+        path = folder.checkpoint_in(path)
+    return _open_file(path, functools.partial(folder.beside, path), input_shapes)
+
+
+def _open_file(
+    path: str, locate: Locate, input_shapes: onnx_file.InputShapes | None, shard: bool = False
+) -> Checkpoint:
     try:
-        return safetensors_file.read(path)
+        kind = identify(path)
+        if shard and kind not in _READERS:
+            raise ArgumentError(f"a shard must be safetensors or PyTorch, not {kind}")
+        if kind == "onnx":
+            return onnx_file.read(path, locate, input_shapes)
+        _refuse_shapes(input_shapes)
+        if kind == "json":
+            return shards.read(path, lambda name: _open_file(locate(name), locate, None, shard=True))
+        return _READERS[kind](path)
+    except (ArtifactError, SourceError):
+        raise
     except (ValueError, TypeError) as error:
         raise SourceError(f"{path}: {error}") from None
+
+
+def _refuse_shapes(input_shapes: object) -> None:
+    if input_shapes:
+        raise ArgumentError("input shapes apply to ONNX models only; for this source, set input_size in a plan")

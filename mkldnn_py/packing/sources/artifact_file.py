@@ -2,37 +2,34 @@
 
 import functools
 import weakref
+from typing import Any
 
-from mkldnn_py.artifact.manifest import Origin
-from mkldnn_py.artifact.reader import Artifact, parts
-from mkldnn_py.casts import dequantize_array
-from mkldnn_py.dtypes import Array
-from mkldnn_py.packing.checkpoint import Checkpoint, Member
-from mkldnn_py.tensor import Tensor
+from mkldnn_py.artifact.reader import Artifact, parts, read_checked
+from mkldnn_py.dtypes import to_data_type
+from mkldnn_py.packing.checkpoint import Checkpoint, Member, tensor_member
+from mkldnn_py.packing.weight import Weight
+from mkldnn_py.tensor import Tensor, stored_bytes
 
 
 def read(artifact: Artifact) -> Checkpoint:
-    """Give each tensor the shape and type that it had in its source."""
+    """Give each tensor the shape and type that it had in its source. What was left dense stays so."""
     file, contents = parts(artifact)
     members = {}
     for name in artifact:
         stored = contents.aliases.get(name, name)
-        form = contents.items[stored].origin or file.entries[stored]
-        members[name] = Member(form.dtype, form.shape, functools.partial(_read, artifact, stored), stored)
-    return Checkpoint(members, dict(artifact.metadata))
+        item, entry, borrow = contents.items[stored], file.entries[stored], functools.partial(_borrow, artifact, stored)
+        if item.record is None or item.origin is None:
+            members[name] = Member(
+                entry.dtype, entry.shape, borrow, stored, Weight(entry.shape, to_data_type(entry.dtype))
+            )
+        else:
+            members[name] = tensor_member(item.record, item.origin, borrow, stored)
+    return Checkpoint(members, dict(artifact.metadata), extensions=contents.extensions)
 
 
-def _read(artifact: Artifact, name: str) -> Array:
-    file, contents = parts(artifact)
-    value, origin = artifact[name], contents.items[name].origin
-    array = value.view() if origin is None else restore(value, origin)
-    weakref.finalize(array, file.release, name)
-    return array
-
-
-def restore(tensor: Tensor, origin: Origin) -> Array:
-    """Undo what packing did to the shape and type of a tensor."""
-    dense = tensor.to_dense()
-    if tensor.quantization is not None:
-        dense = dequantize_array(dense, tensor.quantization)
-    return (dense.T if origin.swapped else dense).reshape(origin.shape).astype(origin.dtype, copy=False)
+def _borrow(artifact: Artifact, name: str) -> Any:
+    value = read_checked(artifact, name)
+    weakref.finalize(
+        (stored_bytes(value) if isinstance(value, Tensor) else value).base, parts(artifact)[0].release, name
+    )
+    return value

@@ -3,14 +3,18 @@
 import functools
 import weakref
 
+from mkldnn_py.artifact import load, manifest
 from mkldnn_py.artifact.container import Container
 from mkldnn_py.dtypes import Array
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
+from mkldnn_py.packing.sources import artifact_file
 
 
 def read(path: str) -> Checkpoint:
     """Map the file, and read no tensor yet."""
     file = Container(path)
+    if manifest.KEY in file.metadata:
+        return artifact_file.read(load(path))
     members = {
         name: Member(entry.dtype, entry.shape, functools.partial(_borrow, file, name))
         for name, entry in file.entries.items()

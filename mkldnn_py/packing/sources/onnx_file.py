@@ -1,0 +1,75 @@
+"""The weights of an ONNX model."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mkldnn_py.artifact import container, files
+from mkldnn_py.dtypes import Array, to_data_type
+from mkldnn_py.errors import ArgumentError, SourceError
+from mkldnn_py.geometry import integer
+from mkldnn_py.packing.checkpoint import Checkpoint, Locate, Member, import_extra
+from mkldnn_py.packing.sources import onnx_graph
+from mkldnn_py.packing.weight import Weight
+
+InputShapes: TypeAlias = Mapping[str, Sequence[int]] | Sequence[int]
+
+
+def read(path: str, locate: Locate, input_shapes: InputShapes | None) -> Checkpoint:
+    """Return the initializers, and the Constant nodes that feed a layer, with the geometry of those layers."""
+    onnx = import_extra("onnx", "onnx", f"reading {path}")
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except MemoryError:
+        raise
+    except Exception as error:  # protobuf's, whose class depends on its build
+        raise ArgumentError(f"it starts like ONNX, but is damaged or something else: {error}") from None
+    graph = model.graph
+    if not model.HasField("graph"):
+        raise ArgumentError("it starts like ONNX, but holds no graph")
+    layers = onnx_graph.layers(graph)
+    checkpoint = Checkpoint(metadata={entry.key: entry.value for entry in model.metadata_props})
+    checkpoint.left_out = onnx_graph.unread_parts(graph)
+    fed = {name for layer in layers for name in layer.parameters}
+    constants = [(name, tensor) for name, tensor in onnx_graph.constants(graph) if name in fed]
+    tensors = dict([*((tensor.name, tensor) for tensor in graph.initializer), *constants])
+    shapes = {name: tuple(integer(size, "a shape", name) for size in tensor.dims) for name, tensor in tensors.items()}
+    weights = onnx_graph.weights(layers, shapes, onnx_graph.infer_shapes(onnx, model, input_shapes))
+    for name, tensor in tensors.items():
+        try:
+            entry = container.plain_entry(name, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), shapes[name])
+        except (KeyError, TypeError):
+            checkpoint.left_out.append(f"{name} (safetensors lacks its type)")
+            continue
+        load = functools.partial(_inline, onnx, path, tensor)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            load = _external(name, tensor, entry, locate)
+        weight = weights.get(name, Weight(entry.shape, to_data_type(None)))._replace(
+            data_type=to_data_type(entry.dtype)
+        )
+        checkpoint.members[name] = Member(entry.dtype, entry.shape, load, None, weight)
+    return checkpoint
+
+
+def _inline(onnx: Any, path: str, tensor: Any) -> Array:
+    try:
+        return np.asarray(onnx.numpy_helper.to_array(tensor))
+    except (ValueError, TypeError) as error:
+        raise SourceError(f"{path}: tensor {tensor.name!r} is damaged: {error}") from None
+
+
+def _external(name: str, tensor: Any, entry: container.Entry, locate: Locate) -> functools.partial[Array]:
+    """Check where a tensor's bytes are. onnx's own loader refuses the links that the hub's cache is made of."""
+    where = {item.key: item.value for item in tensor.external_data}
+    path, offset = locate(where.get("location", "")), int(where.get("offset", 0))
+    size = files.require_regular(path).st_size
+    if offset < 0 or int(where.get("length", entry.nbytes)) != entry.nbytes or offset + entry.nbytes > size:
+        raise ArgumentError(f"tensor {name!r} needs {entry.nbytes:,} bytes at {offset:,} of {path}, which has {size:,}")
+    return functools.partial(_read_external, path, offset, entry)
+
+
+def _read_external(path: str, offset: int, entry: container.Entry) -> Array:
+    return np.fromfile(path, entry.dtype, math.prod(entry.shape), offset=offset).reshape(entry.shape)

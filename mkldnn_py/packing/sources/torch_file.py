@@ -1,0 +1,78 @@
+"""PyTorch's own files, read without running any of their code."""
+
+import ctypes
+import mmap
+import os
+import re
+import sys
+import warnings
+import weakref
+import zipfile
+from collections.abc import Callable
+
+import numpy as np
+
+from mkldnn_py.dtypes import Array
+from mkldnn_py.errors import ArgumentError
+from mkldnn_py.packing.checkpoint import Checkpoint, import_extra
+from mkldnn_py.packing.sources import mapping
+
+
+def read(path: str) -> Checkpoint:
+    """Load the file with ``weights_only=True``, mapping it if it is in the zip format."""
+    torch = import_extra("torch", "torch", f"reading {path}")
+    mapped = _can_map(path)
+    try:
+        with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
+            # Given a name that ends in .safetensors, torch would believe it.
+            source = f"/proc/self/fd/{file.fileno()}" if path.endswith(".safetensors") else path
+            state = torch.load(source, map_location="cpu", weights_only=True, mmap=mapped)
+    except MemoryError:
+        raise
+    except Exception as error:  # unpickling a damaged file can raise anything
+        if match := re.search(r"GLOBAL (\S+)", str(error)):
+            raise ArgumentError(
+                f"it is a pickled whole model or holds other objects ({match[1]}), and loading those would run code; "
+                "if you trust it, load it yourself and save the weights with torch.save(model.state_dict(), new_path)"
+            ) from None
+        reason = str(error).partition("WeightsUnpickler error:")[2] or str(error) or type(error).__name__
+        raise ArgumentError(f"torch cannot read it as weights: {reason.strip().splitlines()[0]}") from None
+    return mapping.read(state, _lender(path)) if mapped else mapping.read(state)
+
+
+def _can_map(path: str) -> bool:
+    """Tell whether the tensors lie in the file exactly as they will in memory."""
+    with open(path, "rb") as file:
+        if file.read(2) != b"PK":
+            return False
+    with zipfile.ZipFile(path) as archive:
+        if any(info.compress_type != zipfile.ZIP_STORED for info in archive.infolist()):
+            return False
+        orders = [name for name in archive.namelist() if name.endswith("/byteorder")]
+        try:
+            return all(archive.read(name) == sys.byteorder.encode() for name in orders)
+        except zipfile.BadZipFile:
+            return False
+
+
+def _lender(path: str) -> Callable[[Array], Array]:
+    """Return a function that gives a view of an array, and unmaps its pages when that view is dropped."""
+    with open(path, "rb") as file, open("/proc/self/maps") as maps:
+        suffix = os.readlink(f"/proc/self/fd/{file.fileno()}")
+        lines = [line for line in maps if line.rstrip("\n").endswith(f" {suffix}")]
+    mappings = [[int(bound, 16) for bound in line.split()[0].split("-")] for line in lines]
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+    def release(array: Array) -> None:
+        low, high = np.lib.array_utils.byte_bounds(array)
+        if any(start <= low and high <= end for start, end in mappings):  # other memory would lose its contents
+            low -= low % mmap.PAGESIZE
+            madvise(low, high - low, mmap.MADV_DONTNEED)
+
+    def lend(array: Array) -> Array:
+        view = array.view()
+        weakref.finalize(view, release, array)
+        return view
+
+    return lend

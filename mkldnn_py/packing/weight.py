@@ -1,0 +1,40 @@
+"""How one tensor of a checkpoint is to be packed."""
+
+from typing import NamedTuple
+
+from mkldnn_py.descriptor import MemoryDesc
+from mkldnn_py.dtypes import DataType, Shape
+from mkldnn_py.kernels import weight_layout
+from mkldnn_py.record import Role, make_role
+
+
+class Weight(NamedTuple):
+    """A decision about one tensor. Without a role it stays dense."""
+
+    source_shape: Shape
+    data_type: DataType
+    role: Role | None = None
+    swapped: bool = False  # a linear weight that the checkpoint holds as (in, out)
+    reduce_range: bool = False
+    desc: MemoryDesc | None = None
+    legacy: bool = False  # a conv2d weight that the checkpoint holds as (groups, out/groups, ...)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the packed Tensor."""
+        shape = self.source_shape
+        return (shape[0] * shape[1], *shape[2:]) if self.legacy else shape[::-1] if self.swapped else shape
+
+    def resolved(self, name: str) -> "Weight":
+        """Return it with this machine's layout, unless it has one."""
+        if self.role is None or self.desc is not None:
+            return self
+        return self._replace(desc=weight_layout(f"tensor {name!r}", self.role, self.shape, self.data_type))
+
+
+def guess(shape: Shape, data_type: DataType) -> Weight:
+    """Take a 4-D or 5-D tensor for a convolution weight, and one with a single input channel for a depthwise one."""
+    if len(shape) not in (4, 5) or 0 in shape:
+        return Weight(shape, data_type)
+    groups = shape[0] if shape[1] == 1 else 1
+    return Weight(shape, data_type, make_role("pack", "conv", shape, origin="guessed", groups=groups))
