@@ -8,12 +8,16 @@ from pathlib import Path
 
 import conversions
 import files
+import models
 import running
 from harness import Row
 
 import mkldnn_py as mk
 
-GROUPS = {group.__name__: group for group in (conversions.packing, running.layers, files.streaming)}
+GROUPS = {
+    group.__name__: group
+    for group in (conversions.packing, running.layers, files.streaming, models.drop_in, models.loading)
+}
 
 
 def machine() -> str:

@@ -1,5 +1,8 @@
 """Exceptions and warnings. Each error is an `Error` and also the builtin that fits it."""
 
+import importlib
+from types import ModuleType
+
 
 class Error(Exception):
     """Base of every error that mkldnn_py raises."""
@@ -43,3 +46,13 @@ class PlanError(Error, ValueError):
 
 class RepackWarning(UserWarning):
     """A layer could not run its weight as stored, and keeps a repacked copy."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or raise an error that says how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the '{extra}' extra ({error}); install it with: pip install {module}"
+        ) from None

@@ -1,5 +1,6 @@
 """Which kernels oneDNN has for a problem, and so which layout a weight gets."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from mkldnn_py.record import Role
 
 _TYPICAL_OUTPUT = {1: 128, 2: 28, 3: 14}  # positions along each of so many spatial axes
 TYPICAL_BATCH = 128
+_MANY_ROWS = 64
 _F32 = (DataType.f32, DataType.f32)
 # For each type of weight, the (source, weight) types to compute in, best first.
 _COMPUTE_TYPES = {
@@ -104,12 +106,31 @@ def choices(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
 
     The request stands at that kernel only until the next is taken.
     """
-    request = _conv.request(problem) if problem.stride else _linear.request(problem)
+    if problem.stride:
+        return _walk(_conv.request(problem), (-2,) if problem.one_dimensional else ())
+    found = _walk(_linear.request(problem), ())
+    rows, features = problem.src
+    if (
+        rows < _MANY_ROWS
+        or problem.weight_type is not DataType.f32
+        or problem.layout_batch
+        or _runtime.ONEDNN >= (3, 12)
+    ):
+        return found
+    # Before inner product became matmul, a 1x1 convolution along the rows was up to a third faster.
+    shapes = (1, features, 1, rows), (*problem.weights, 1, 1), (1, problem.dst[1], 1, rows)
+    as_conv = Problem(*shapes, (1, 1), (1, 1), ((0, 0), (0, 0)), False, False, None, *problem[9:])
+    fits = 4 * rows * max(problem.weights) <= limits.SAMPLE_BYTES
+    best = itertools.islice(_walk(_conv.request(as_conv) if fits else None, (-2, -1)), 1)
+    return itertools.chain((choice for choice in best if choice[0].kernel.startswith("brg")), found)
+
+
+def _walk(request: Request | None, added_axes: Shape) -> Iterator[tuple[Request, MemoryDesc]]:
     first = True
     while request is not None and (first or not is_reference(request.kernel)):
         general = request.kernel.startswith("jit")
         if (first or general) and (desc := request.weights) is not None:
-            yield request, _without_height(desc) if problem.one_dimensional else desc
+            yield request, _without(desc, added_axes) if added_axes else desc
             if general:
                 return
             first = False
@@ -117,10 +138,11 @@ def choices(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
             return
 
 
-def _without_height(desc: MemoryDesc) -> MemoryDesc:
-    shape, strides = ((*values[:-2], values[-1]) for values in (desc.shape, desc.strides))
-    blocks = [(min(axis, len(shape) - 1), size) for axis, size in desc.blocks]
-    return MemoryDesc(shape, desc.data_type, strides=strides, blocks=blocks)
+def _without(desc: MemoryDesc, axes: Shape) -> MemoryDesc:
+    """Drop axes of size 1, counted from the end."""
+    kept = [axis for axis in range(len(desc.shape)) if axis - len(desc.shape) not in axes]
+    shape, strides = ([values[axis] for axis in kept] for values in (desc.shape, desc.strides))
+    return MemoryDesc(shape, desc.data_type, strides=strides, blocks=[(kept.index(axis), n) for axis, n in desc.blocks])
 
 
 def typical_call(role: Role, weight: Shape) -> tuple[Geometry, Shape]:

@@ -1,9 +1,7 @@
 """What every checkpoint reader returns."""
 
 import dataclasses
-import importlib
 from collections.abc import Callable, Hashable
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +9,6 @@ import numpy as np
 from mkldnn_py.artifact.manifest import Origin
 from mkldnn_py.casts import dequantize_array
 from mkldnn_py.dtypes import Array, Shape
-from mkldnn_py.errors import MissingExtraError
 from mkldnn_py.packing.weight import Weight
 from mkldnn_py.record import Record
 from mkldnn_py.tensor import Tensor
@@ -54,13 +51,3 @@ def _restore(tensor: Tensor, origin: Origin) -> Array:
     if tensor.quantization is not None:
         dense = dequantize_array(dense, tensor.quantization)
     return (dense.T if origin.swapped else dense).reshape(origin.shape).astype(origin.dtype, copy=False)
-
-
-def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say how to get it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise MissingExtraError(
-            f"{purpose} needs the '{extra}' extra ({error}); install it with: pip install {module}"
-        ) from None

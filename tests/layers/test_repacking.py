@@ -65,7 +65,7 @@ def test_onednn_itself_reports_no_reorder(tmp_path, rng):
         "general": mk.reorder_conv2d_weight(normal(rng, 256, 256, 3, 3), padding=1),
         "tuned": mk.reorder_conv2d_weight(normal(rng, 256, 256, 3, 3), padding=1, input_size=size),
         "up": mk.reorder_conv_transpose_weight(normal(rng, 256, 64, 2, 2), stride=2, input_size=size),
-        "linear": mk.reorder_linear_weight(normal(rng, 128, 256), 14 * 14),
+        "linear": mk.reorder_linear_weight(normal(rng, 128, 256), 14),
     }
     mk.save(tmp_path / "model", tensors)
     code = """
@@ -74,7 +74,7 @@ def test_onednn_itself_reports_no_reorder(tmp_path, rng):
         for _ in range(2):
             y = mk.Conv(w["tuned"])(mk.Conv(w["general"])(x.transpose(0, 3, 1, 2)))
             mk.ConvTranspose(w["up"])(y)
-            mk.Linear(w["linear"])(x)
+            mk.Linear(w["linear"])(x[0, 0])
         assert mk.stats()["weight_repacks"] == 0 and "torch" not in sys.modules
     """
     log = run_code(code, tmp_path / "model", ONEDNN_VERBOSE="1")

@@ -4,8 +4,8 @@ import posixpath
 import re
 from types import ModuleType
 
-from mkldnn_py.errors import SourceError
-from mkldnn_py.packing.checkpoint import Locate, import_extra
+from mkldnn_py.errors import SourceError, import_extra
+from mkldnn_py.packing.checkpoint import Locate
 from mkldnn_py.packing.sources import folder
 
 SCHEME = "hf://"

@@ -9,9 +9,9 @@ import numpy as np
 
 from mkldnn_py.artifact import container, files
 from mkldnn_py.dtypes import Array, to_data_type
-from mkldnn_py.errors import ArgumentError, SourceError
+from mkldnn_py.errors import ArgumentError, SourceError, import_extra
 from mkldnn_py.geometry import integer
-from mkldnn_py.packing.checkpoint import Checkpoint, Locate, Member, import_extra
+from mkldnn_py.packing.checkpoint import Checkpoint, Locate, Member
 from mkldnn_py.packing.sources import onnx_graph
 from mkldnn_py.packing.weight import Weight
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 import numpy as np
 
 from mkldnn_py.dtypes import Array
-from mkldnn_py.errors import ArgumentError
-from mkldnn_py.packing.checkpoint import Checkpoint, import_extra
+from mkldnn_py.errors import ArgumentError, import_extra
+from mkldnn_py.packing.checkpoint import Checkpoint
 from mkldnn_py.packing.sources import mapping
 
 

@@ -1,0 +1,98 @@
+"""Whole torch models: the drop-in, and loading what it made."""
+
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import processes
+from harness import Row, race
+
+sys.path += [str(processes.BENCH.parent / folder) for folder in ("tests", "tests/pytorch")]
+warnings.filterwarnings("ignore", module="torch")
+IMAGE = (1, 3, 224, 224)
+
+
+def build(name: str) -> tuple[Any, Any]:
+    """Return a model and its input."""
+    import nets
+    import resnet50
+    import torch
+
+    torch.set_grad_enabled(False)
+    if "/" in name:
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+        return transformers.AutoModelForImageClassification.from_pretrained(name).eval(), torch.randn(IMAGE)
+    if name == "ResNet-50":
+        return resnet50.pretrained(), torch.randn(IMAGE)
+    make, shape = nets.NETS[name]
+    return nets.ready(make()), torch.randn(*shape[:2], *[size * (2, 4, 40)[5 - len(shape)] for size in shape[2:]])
+
+
+def contender(name: str, route: str) -> Callable[[], object]:
+    import torch.utils.mkldnn
+
+    from mkldnn_py.torch import to_mkldnn
+
+    model, x = build(name)
+    if route == "torch.utils.mkldnn":
+        theirs = torch.utils.mkldnn.to_mkldnn(model)
+        return lambda: theirs(x.to_mkldnn()).to_dense()
+    return partial(
+        model if route == "eager" else to_mkldnn(model, example_inputs=(x,) if route == "fused" else None), x
+    )
+
+
+def drop_in() -> Iterator[Row]:
+    routes = ("fused", "layers", "eager", "torch.utils.mkldnn")
+    fused, layers, eager, theirs = race([partial(contender, "ResNet-50", route) for route in routes])
+    yield Row("`to_mkldnn`, ResNet-50, fused", "`torch.utils.mkldnn`", fused, theirs, 1.25)
+    yield Row("`to_mkldnn`, ResNet-50, fused", "eager", fused, eager, 1.3)
+    yield Row("`to_mkldnn`, ResNet-50, no example", "eager", layers, eager, 1)
+    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224", "depthwise", "unet", "video", "audio"):
+        fused, layers, eager = race([partial(contender, name, route) for route in routes[:3]], 15)
+        label = name if "/" in name else f"small {name} net"
+        yield Row(f"`to_mkldnn`, {label}, fused", "eager", fused, eager, 1)
+        yield Row(f"`to_mkldnn`, {label}, no example", "eager", layers, eager, 1)
+
+
+def write_models(folder: str) -> None:
+    import torch.utils.mkldnn
+
+    import mkldnn_py.torch
+
+    model, x = build("ResNet-50")
+    mkldnn_py.torch.save(f"{folder}/ours", mkldnn_py.torch.to_mkldnn(model, example_inputs=(x,)))
+    torch.jit.trace(torch.utils.mkldnn.to_mkldnn(model), x.to_mkldnn(), check_trace=False).save(f"{folder}/theirs")
+
+
+def loader(folder: str, route: str) -> Callable[[], Any]:
+    import resnet50
+    import torch
+
+    import mkldnn_py.torch
+
+    with torch.device("meta"):
+        skeleton = resnet50.ResNet50()
+    return {
+        "model": partial(mkldnn_py.torch.load, f"{folder}/ours", skeleton),
+        "tensors": lambda: dict(mkldnn_py.load(f"{folder}/ours")),
+        "jit": partial(torch.jit.load, f"{folder}/theirs"),
+    }[route]
+
+
+def loading() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        processes.seconds_to_finish(f"import models; models.write_models({folder!r})")
+        tensors, model, jit = race([partial(loader, folder, route) for route in ("tensors", "model", "jit")])
+        yield Row("`load` of ResNet-50, every checksum", "`torch.jit.load`", tensors, jit, 10)
+        yield Row("`mkldnn_py.torch.load` of it", "`torch.jit.load`", model, jit, 5)
+        setup = f"import models, torch; x = torch.ones(models.IMAGE); load = lambda r: models.loader({folder!r}, r)\n"
+        bare = processes.private_megabytes(setup + "load('model')")
+        ours = processes.private_megabytes(setup + "m = load('model')(); m(x)")
+        theirs = processes.private_megabytes(setup + "m = load('jit')(); m(x.to_mkldnn())")
+        yield Row("Private memory that it adds to 3 workers", "`torch.jit.load`", ours - bare, theirs - bare, 1, "MB")

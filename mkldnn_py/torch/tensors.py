@@ -1,0 +1,76 @@
+"""Pass values between torch and NumPy."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from mkldnn_py.dtypes import Array, DataType, to_data_type
+from mkldnn_py.errors import ArgumentTypeError
+from mkldnn_py.reorder import contiguous
+from mkldnn_py.tensor import Tensor, to_dense
+
+FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_QUANTIZED = {DataType.s8: torch.qint8, DataType.u8: torch.quint8, DataType.s32: torch.qint32}
+
+
+def to_torch_dtype(dtype: object, quantized: bool = False) -> torch.dtype:
+    """Map a `DataType` to torch's. With `quantized`, s8, u8 and s32 give qint8, quint8 and qint32."""
+    data_type = to_data_type(dtype)
+    plain: torch.dtype = getattr(torch, data_type.to_numpy().name)
+    return _QUANTIZED.get(data_type, plain) if quantized else plain
+
+
+def from_array(array: Array) -> torch.Tensor:
+    """Return a tensor on the memory of a writable array."""
+    if array.dtype.type.__module__ != "ml_dtypes":
+        return torch.from_numpy(array)
+    dtype: torch.dtype = getattr(torch, array.dtype.name)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+
+
+def mkldnn_to_dense(tensor: Tensor, dtype: object = None, masked_grad: bool | None = None) -> torch.Tensor:
+    """Return a Tensor as a dense torch tensor, as ATen's function does; `masked_grad` is ignored there too.
+
+    A quantized Tensor gives a quantized torch tensor with its scales, or its real values if `dtype` is a float type.
+    """
+    values = from_array(to_dense(tensor, dtype if getattr(tensor, "quantization", None) is None else None))
+    if tensor.quantization is None:
+        return values
+    scale, zero_point, axis = tensor.quantization
+    if axis is None:
+        result = torch._make_per_tensor_quantized_tensor(values, scale, zero_point)  # type: ignore[arg-type]
+    else:
+        scales, zero_points = torch.tensor(scale, dtype=torch.float64), torch.tensor(zero_point)
+        result = torch._make_per_channel_quantized_tensor(values, scales, zero_points, axis)
+    if dtype is None or to_data_type(dtype) is tensor.data_type:
+        return result
+    if to_torch_dtype(dtype) not in FLOAT_TYPES:
+        raise ArgumentTypeError(f"mkldnn_to_dense: the scales are for {tensor.data_type.name}, not {dtype}")
+    return result.dequantize().to(to_torch_dtype(dtype))
+
+
+def is_channels_last(value: Any) -> bool:
+    """Tell whether torch takes the strides of `value` for channels-last, and so keeps that format in results."""
+    if not isinstance(value, torch.Tensor) or value.ndim not in CHANNELS_LAST or value.layout is not torch.strided:
+        return False
+    shape, strides = value.shape, value.stride()
+    least = strides[1]
+    for axis in (1, *range(len(shape) - 1, 1, -1), 0):
+        if not shape[axis] or not least or strides[axis] < least or (axis == 0 and least == strides[1]):
+            return False
+        least = strides[axis] * shape[axis]
+    return True
+
+
+def in_format(value: torch.Tensor, channels_last: bool) -> torch.Tensor:
+    """Return `value` in the channels-last or the contiguous format, with the strides that torch would give it."""
+    memory_format = CHANNELS_LAST.get(value.ndim) if channels_last else None
+    if memory_format is not None:
+        return value.contiguous(memory_format=memory_format)
+    if value.is_contiguous():
+        return value.view(-1).view(value.shape) if 1 in value.shape else value
+    if value.dtype is not torch.float32 or value.requires_grad or type(value) is not torch.Tensor:
+        return value.contiguous()
+    return torch.from_numpy(contiguous(np.asarray(value.numpy())))

@@ -1,0 +1,276 @@
+import copy
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+from nets import NETS, Lambda, ready
+from torch import nn
+from torch.autograd import forward_ad
+
+import mkldnn_py as mk
+import mkldnn_py.torch as mkt
+from mkldnn_py.torch import PackedLayer, report, to_mkldnn
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
+
+def actions(fast, action):
+    return {line.name: line.detail for line in report(fast) if line.action == action}
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4, check_stride=True)
+
+
+def ones(layer):
+    nn.init.ones_(layer.weight)
+    return layer
+
+
+@pytest.mark.filterwarnings("ignore::mkldnn_py.RepackWarning")
+@pytest.mark.parametrize("name", NETS)
+@pytest.mark.parametrize("fuse", [False, True])
+def test_values_and_formats_match_dense(name, fuse):
+    make, shape = NETS[name]
+    model, x = ready(make()), torch.randn(shape)
+    before = copy.deepcopy(model.state_dict())
+    fast = to_mkldnn(model, example_inputs=(x,) if fuse else None)
+    assert bool(actions(fast, "folded")) == bool(actions(fast, "fused")) == fuse
+    other = torch.randn(3, shape[1], *[2 * size for size in shape[2:]])
+    for value in (x, other, other.movedim(1, -1).contiguous().movedim(-1, 1)):
+        assert_same(fast(value), model(value))
+    assert_same(fast(x.to_mkldnn()), model(x))
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert not any(isinstance(module, PackedLayer) for module in model.modules())
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"padding_mode": "zeros"}, [3, 6, 5]),
+        ({"padding_mode": "reflect"}, [5, 6, 7]),
+        ({"padding_mode": "replicate"}, [4, 6, 8]),
+        ({"padding_mode": "circular"}, [6, 6, 6]),
+        ({"padding": "same", "kernel_size": 2}, [3, 5, 3]),
+    ],
+)
+def test_padding(options, expected):
+    fast = to_mkldnn(ones(nn.Conv1d(1, 1, **{"kernel_size": 3, "padding": 1, "bias": False, **options})))
+    assert isinstance(fast, PackedLayer)
+    assert fast(torch.tensor([[1.0, 2, 3]])).tolist() == [expected]
+
+
+def test_no_weight_is_reordered_at_run_time():
+    fast, before = to_mkldnn(nn.Conv2d(256, 256, 3, padding=1)), mk.stats()["weight_repacks"]
+    fast(torch.randn(1, 256, 14, 14))
+    assert (mk.stats()["weight_repacks"], fast.layer.layout) == (before, fast.layer.weight.layout)
+
+
+@pytest.mark.filterwarnings("ignore::mkldnn_py.RepackWarning")
+def test_output_size_channels_last_weights_and_big_linears():
+    up, x = nn.ConvTranspose2d(4, 4, 3, 2).to(memory_format=torch.channels_last), torch.randn(1, 4, 5, 5)
+    assert_same(to_mkldnn(up)(x, output_size=(12, 11)), up(x, output_size=(12, 11)))
+    mlp, x = nn.Sequential(nn.Linear(500, 600), nn.GELU(), nn.Linear(600, 3)).eval(), torch.randn(2, 40, 500)
+    fast = to_mkldnn(mlp, example_inputs=(x,))
+    assert_same(fast(x), mlp(x))
+    assert actions(fast, "fused") == {"0": "gelu"}
+    assert "torch is faster" in actions(fast, "left")["2"]
+
+
+class PlusTen(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + 10
+
+
+def test_a_subclass_keeps_its_forward():
+    assert to_mkldnn(ones(PlusTen(2, 1, bias=False)))(torch.tensor([1.0, 2])).item() == 13
+
+
+def patched(conv):
+    conv.forward = lambda x: x
+    return conv
+
+
+def hooked(conv):
+    conv.register_forward_hook(lambda module, args, y: y + 1)
+    return conv
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("customise", [patched, hooked, nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_customised_layers_are_left(customise):
+    model = ready(nn.Sequential(customise(nn.Conv2d(4, 4, 1)), nn.BatchNorm2d(4), nn.Conv2d(4, 4, 1)))
+    x = torch.randn(1, 4, 3, 3)
+    for fast in (to_mkldnn(model), to_mkldnn(model, example_inputs=(x,))):
+        assert_same(fast(x), model(x))
+        assert (list(actions(fast, "left")), list(actions(fast, "converted"))) == (["0"], ["2"])
+
+
+def test_a_failure_leaves_the_model_and_the_example_untouched():
+    model, x = nn.Sequential(nn.ReLU(inplace=True), nn.BatchNorm2d(3), nn.Conv2d(5, 5, 1)), -torch.ones(2, 3, 2, 2)
+    with pytest.raises(RuntimeError, match="channels"):
+        to_mkldnn(model, example_inputs=(x,))
+    assert (model[1].num_batches_tracked, x.max(), type(model[2])) == (0, -1, nn.Conv2d)
+
+
+def test_sharing():
+    conv, twin, embedding, head = nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1), nn.Embedding(600, 600), nn.Linear(600, 600)
+    twin.weight, head.weight = conv.weight, embedding.weight
+    fast = pickle.loads(pickle.dumps(to_mkldnn(nn.ModuleList([conv, conv, twin, embedding, head]))))
+    assert fast[0] is fast[1]
+    assert fast[4].weight is fast[3].weight
+    fast[0].weight = torch.zeros(4, 4, 1, 1)
+    assert fast[2].layer.weight is fast[0].layer.weight
+    assert torch.equal(fast[2](torch.ones(4, 1, 1)).flatten(), twin.bias)
+
+
+def test_attributes_and_parents_that_read_weights():
+    conv = nn.Conv2d(4, 6, 3, 2)
+    fast = to_mkldnn(conv)
+    assert (fast.stride, fast.out_channels) == ((2, 2), 6)
+    assert torch.equal(fast.weight, conv.weight)
+    assert torch.equal(fast.bias, conv.bias)
+    model, x = nn.TransformerEncoderLayer(256, 4, 512, batch_first=True).eval(), torch.randn(1, 9, 256)
+    fast = to_mkldnn(model)
+    assert_same(fast(x), model(x))
+    assert "reads its weight" in actions(fast, "left")["linear1"]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("fuse", [False, True])
+def test_a_gradient_is_refused(fuse):
+    x = torch.randn(1, 4, 3, 3)
+    model = Lambda(lambda self, x: self.conv(x).relu_() + x, conv=nn.Conv2d(4, 4, 1)).eval()
+    fast = to_mkldnn(model, example_inputs=(x,) if fuse else None)
+    assert not fast(x).requires_grad
+    with pytest.raises(RuntimeError, match="for inference"):
+        fast(x.clone().requires_grad_()).sum().backward()
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="for inference"):
+        fast(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.filterwarnings("ignore::mkldnn_py.RepackWarning")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_weights(dtype):
+    model, x = nn.Sequential(nn.Conv2d(8, 8, 3), nn.Flatten(), nn.Linear(72, 2)), torch.randn(1, 8, 5, 5)
+    for fast in (to_mkldnn(model, dtype), to_mkldnn(model).to(dtype)):
+        assert fast[0].layer.weight.data_type is mk.to_data_type(dtype)
+        torch.testing.assert_close(fast(x.to(dtype)), model(x).to(dtype), atol=0.03, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+def test_tracers_and_autocast_see_the_real_function():
+    model, (x, other) = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU()).eval(), torch.randn(2, 1, 4, 3, 3)
+    fast = to_mkldnn(model, example_inputs=(x,))
+    for wrapped in (torch.jit.trace(fast, x), torch.compile(fast, backend="eager")):
+        assert_same(wrapped(other), model(other))
+    with torch.autocast("cpu"):
+        assert_same(fast(x), model(x))
+
+
+def mutates_input(self, x):
+    x += self.a(x)
+    return self.b(x)
+
+
+def mutates_between(self, x):
+    y = self.a(x)
+    x.mul_(2)
+    return y + x
+
+
+def mutates_alias(self, x):
+    y = self.a(x)
+    flat = y.view(-1)
+    y += self.b(x)
+    return flat
+
+
+def reads_before_relu(self, x):
+    y = self.a(x)
+    return y * 2, F.relu(y, inplace=True), y
+
+
+def accumulates(self, x):
+    total = torch.zeros(1, 4, 3, 3)
+    total += self.a(x)
+    return total
+
+
+def counts(self, x):
+    self.count = getattr(self, "count", 0) + 1
+    return self.a(x) * self.count
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(mutates_input, mutates_between, mutates_alias, reads_before_relu, accumulates, counts),
+        lambda self, x: self.a(x) if isinstance(x, torch.Tensor) else self.b(x),
+        lambda self, x: self.a(x) if x.sum() > 0 else self.b(x),
+        lambda self, x: self.a(x) + torch.randn(3),
+        lambda self, x: self.norm(self.a(x)) + self.a(x),
+        lambda self, x: self.norm(self.a(x)) + self.norm(self.b(x)),
+        lambda self, x: self.norm(y := self.a(x)) + y,
+        lambda self, x: self.norm(self.a(x)) * self.norm.weight.sum(),
+        lambda self, x: self.a(x.mean((2, 3), keepdim=True)) + x,
+        lambda self, x: torch.add(self.a(x), x, alpha=3) + x.size(1),
+        lambda self, x: self.a(x) + x.double(),
+        lambda self, x: F.leaky_relu(self.a(x), 0.3).view(4, 9)[:, 1:],
+        lambda self, x: F.hardtanh(self.a(x) + self.b(x) + x, -0.5, max_val=0.25),
+    ],
+)
+def test_fusion_keeps_the_meaning(function):
+    model = ready(Lambda(function, a=nn.Conv2d(4, 4, 1), b=nn.Conv2d(4, 4, 3, padding=1), norm=nn.BatchNorm2d(4)))
+    x = torch.randn(1, 4, 3, 3)
+    fast = to_mkldnn(model, example_inputs=(x,))
+    assert len(actions(fast, "converted")) == 2
+    for seed, sign in enumerate((1, -1, 1)):
+        results = []
+        for runner in (fast, model):
+            torch.manual_seed(seed)
+            with torch.no_grad():
+                results.append((runner(given := sign * x), given))
+        assert_same(*results)
+
+
+def test_an_untraceable_parent_has_its_children_fused():
+    block = nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU())
+    model, x = ready(Lambda(lambda self, x: self.block(x) if x.dim() == 4 else x, block=block)), torch.randn(1, 4, 3, 3)
+    fast = to_mkldnn(model, example_inputs=(x,))
+    assert_same(fast(x), model(x))
+    assert (actions(fast, "folded"), actions(fast, "fused")) == ({"block.1": "into block.0"}, {"block.0": "relu"})
+    assert "not traced as a whole" in str(report(fast))
+
+
+def test_changes_after_fusion_are_noticed():
+    model, x = ready(nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.LeakyReLU())), torch.randn(1, 4, 3, 3)
+    fast = to_mkldnn(model, example_inputs=(x,))
+    for change in (
+        lambda m: setattr(m[2], "negative_slope", -2),
+        lambda m: hooked(m[2]),
+        lambda m: m.append(nn.Tanh().eval()),
+    ):
+        change(model)
+        change(fast)
+        assert_same(fast(x - 9), model(x - 9))
+    with pytest.raises(RuntimeError, match="eval"):
+        fast.train()(x)
+
+
+def test_tensor_functions():
+    weight = torch.randn(8, 4, 3, 3)
+    assert torch.equal(mkt.mkldnn_to_dense(mkt.dense_to_mkldnn(weight, torch.bfloat16)), weight.bfloat16())
+    per_channel = torch.quantize_per_channel(weight, torch.rand(8) + 0.1, torch.arange(8), 0, torch.quint8)
+    for value in (weight, torch.quantize_per_tensor(weight, 0.1, 3, torch.qint8), per_channel):
+        packed = mkt.mkldnn_reorder_conv2d_weight(value, [1, 1], [1, 1], [1, 1], 2)
+        assert mkt.mkldnn_to_dense(packed).dtype is value.dtype
+        assert torch.equal(mkt.mkldnn_to_dense(packed, torch.float32), value.dequantize())
+    assert [mkt.to_torch_dtype(mk.DataType[name], quantized=True) for name in ("s8", "u8")] == [
+        torch.qint8,
+        torch.quint8,
+    ]
+    assert mkt.to_torch_dtype(mk.DataType.s8) is torch.int8
+    with pytest.raises(TypeError, match="undef"):
+        mkt.to_torch_dtype(mk.DataType.undef)
