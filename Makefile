@@ -12,7 +12,7 @@ SOURCES := meson.build meson.options pyproject.toml tools/locate_dependencies.py
 	$(shell find mkldnn_py -name __pycache__ -prune -o -print)
 CONDA := $(CURDIR)/build/conda
 
-.PHONY: demo install test test-large test-system lint bench clean
+.PHONY: demo install test test-large test-system lint bench fusion-table clean
 
 demo: install
 	$(PY) examples/demo.py build/demo
@@ -38,6 +38,11 @@ lint: install $(VENV)/has-test
 
 bench: install $(VENV)/has-test $(VENV)/has-bench
 	$(VENV)/bin/python bench/run.py $(ARGS)
+
+fusion-table: install build/site-system $(VENV)/has-test
+	(export PYTHONPATH=tests:tests/graph; $(PY) tests/graph/families.py; \
+	 LD_LIBRARY_PATH=$(CONDA)/lib PYTHONPATH=build/site-system:$$PYTHONPATH $(PY) tests/graph/families.py) \
+	| $(PY) tools/fusion_table.py
 
 clean:
 	rm -rf .venv build dist

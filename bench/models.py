@@ -42,6 +42,11 @@ def contender(name: str, route: str) -> Callable[[], object]:
     if route == "torch.utils.mkldnn":
         theirs = torch.utils.mkldnn.to_mkldnn(model)
         return lambda: theirs(x.to_mkldnn()).to_dense()
+    if route == "backend":
+        return partial(torch.compile(model, backend="mkldnn_py"), x)
+    if route == "LLGA":
+        torch.jit.enable_onednn_fusion(True)
+        return partial(torch.jit.freeze(torch.jit.trace(model, x)), x)
     return partial(
         model if route == "eager" else to_mkldnn(model, example_inputs=(x,) if route == "fused" else None), x
     )
@@ -60,6 +65,17 @@ def drop_in() -> Iterator[Row]:
         yield Row(f"`to_mkldnn`, {label}, no example", "eager", layers, eager, 1)
 
 
+def compiling() -> Iterator[Row]:
+    ours, theirs = race([partial(contender, "ResNet-50", route) for route in ("backend", "LLGA")])
+    yield Row("`torch.compile` backend, ResNet-50", "torch's LLGA fuser", ours, theirs, 1 / 1.05)
+    with tempfile.TemporaryDirectory() as cache:
+        setup = f"import os; os.environ['TORCHINDUCTOR_CACHE_DIR'] = {cache!r}\n"
+        setup += "import models, torch; model, x = models.build('ResNet-50')"
+        calls = [f"torch.compile(model, backend={name!r})(x)" for name in ("mkldnn_py", "inductor")]
+        times = [processes.seconds_inside(setup, call) for call in calls]
+    yield Row("Its first call (one run)", "Inductor, empty cache", *times, 3)
+
+
 def write_models(folder: str) -> None:
     import torch.utils.mkldnn
 
@@ -67,7 +83,7 @@ def write_models(folder: str) -> None:
 
     model, x = build("ResNet-50")
     mkldnn_py.torch.save(f"{folder}/ours", mkldnn_py.torch.to_mkldnn(model, example_inputs=(x,)))
-    torch.jit.trace(torch.utils.mkldnn.to_mkldnn(model), x.to_mkldnn(), check_trace=False).save(f"{folder}/theirs")
+    torch.jit.script(torch.utils.mkldnn.to_mkldnn(model)).save(f"{folder}/theirs")
 
 
 def loader(folder: str, route: str) -> Callable[[], Any]:

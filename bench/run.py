@@ -16,7 +16,14 @@ import mkldnn_py as mk
 
 GROUPS = {
     group.__name__: group
-    for group in (conversions.packing, running.layers, files.streaming, models.drop_in, models.loading)
+    for group in (
+        conversions.packing,
+        running.layers,
+        files.streaming,
+        models.drop_in,
+        models.loading,
+        models.compiling,
+    )
 }
 
 
@@ -41,7 +48,7 @@ def amount(value: float, unit: str) -> str:
 
 
 def line(row: Row) -> str:
-    target = "" if row.target is None else f"{row.target:.2g}x" + ("" if row.ratio >= row.target else " (missed)")
+    target = "" if row.target is None else f"{row.target:.3g}x" + ("" if row.ratio >= row.target else " (missed)")
     cells = (row.work, row.peer, amount(row.ours, row.unit), amount(row.theirs, row.unit), f"{row.ratio:.2f}x", target)
     return f"| {' | '.join(cells)} |"
 

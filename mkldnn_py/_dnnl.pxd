@@ -184,3 +184,98 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
 cdef extern from "oneapi/dnnl/dnnl_debug.h" nogil:
     const char* dnnl_status2str(dnnl_status_t status)
     const char* dnnl_cpu_isa2str(dnnl_cpu_isa_t isa)
+
+
+# These let C++ exceptions out, hence `except +`.
+cdef extern from "oneapi/dnnl/dnnl_graph.h" nogil:
+    ctypedef enum dnnl_graph_layout_type_t:
+        dnnl_graph_layout_type_any
+        dnnl_graph_layout_type_strided
+        dnnl_graph_layout_type_opaque
+    ctypedef enum dnnl_graph_tensor_property_t:
+        dnnl_graph_tensor_property_variable
+        dnnl_graph_tensor_property_constant
+    ctypedef enum dnnl_graph_partition_policy_t:
+        dnnl_graph_partition_policy_fusion
+        dnnl_graph_partition_policy_debug
+    ctypedef enum dnnl_graph_op_kind_t:
+        pass
+    ctypedef enum dnnl_graph_op_attr_t:
+        pass
+
+    ctypedef union layout_union:
+        dnnl_dims_t strides
+        size_t layout_id
+    ctypedef struct dnnl_graph_logical_tensor_t:
+        size_t id
+        int ndims
+        dnnl_dims_t dims
+        dnnl_data_type_t data_type
+        dnnl_graph_tensor_property_t property
+        dnnl_graph_layout_type_t layout_type
+        layout_union layout
+
+    struct dnnl_graph_allocator
+    struct dnnl_graph_op
+    struct dnnl_graph_graph
+    struct dnnl_graph_partition
+    struct dnnl_graph_compiled_partition
+    struct dnnl_graph_tensor
+
+    dnnl_status_t dnnl_graph_allocator_create(
+        dnnl_graph_allocator** allocator, void* (*allocate)(size_t, size_t) noexcept, void (*release)(void*) noexcept)
+    dnnl_status_t dnnl_graph_make_engine_with_allocator(
+        dnnl_engine_t* engine, dnnl_engine_kind_t kind, size_t index, dnnl_graph_allocator* allocator) except +
+    dnnl_status_t dnnl_graph_set_compiled_partition_cache_capacity(int capacity) except +
+    dnnl_status_t dnnl_graph_set_constant_tensor_cache(int enabled) except +
+    dnnl_status_t dnnl_graph_logical_tensor_get_mem_size(dnnl_graph_logical_tensor_t* tensor, size_t* size) except +
+
+    dnnl_status_t dnnl_graph_op_create(
+        dnnl_graph_op** op, size_t id, dnnl_graph_op_kind_t kind, const char* name) except +
+    dnnl_status_t dnnl_graph_op_add_input(dnnl_graph_op* op, dnnl_graph_logical_tensor_t* tensor) except +
+    dnnl_status_t dnnl_graph_op_add_output(dnnl_graph_op* op, dnnl_graph_logical_tensor_t* tensor) except +
+    dnnl_status_t dnnl_graph_op_set_attr_f32(
+        dnnl_graph_op* op, dnnl_graph_op_attr_t name, const float* values, size_t count) except +
+    dnnl_status_t dnnl_graph_op_set_attr_s64(
+        dnnl_graph_op* op, dnnl_graph_op_attr_t name, const int64_t* values, size_t count) except +
+    dnnl_status_t dnnl_graph_op_set_attr_bool(
+        dnnl_graph_op* op, dnnl_graph_op_attr_t name, const unsigned char* values, size_t count) except +
+    dnnl_status_t dnnl_graph_op_set_attr_str(
+        dnnl_graph_op* op, dnnl_graph_op_attr_t name, const char* text, size_t count) except +
+    dnnl_status_t dnnl_graph_op_destroy(dnnl_graph_op* op)
+
+    dnnl_status_t dnnl_graph_graph_create(dnnl_graph_graph** graph, dnnl_engine_kind_t kind) except +
+    dnnl_status_t dnnl_graph_add_op(dnnl_graph_graph* graph, dnnl_graph_op* op) except +
+    dnnl_status_t dnnl_graph_graph_finalize(dnnl_graph_graph* graph) except +
+    dnnl_status_t dnnl_graph_graph_filter(dnnl_graph_graph* graph, dnnl_graph_partition_policy_t policy) except +
+    dnnl_status_t dnnl_graph_graph_get_partition_num(dnnl_graph_graph* graph, size_t* count) except +
+    dnnl_status_t dnnl_graph_graph_get_partitions(
+        dnnl_graph_graph* graph, size_t count, dnnl_graph_partition** partitions) except +
+    dnnl_status_t dnnl_graph_graph_destroy(dnnl_graph_graph* graph)
+
+    dnnl_status_t dnnl_graph_partition_is_supported(dnnl_graph_partition* partition, unsigned char* answer) except +
+    dnnl_status_t dnnl_graph_partition_get_op_num(dnnl_graph_partition* partition, size_t* count) except +
+    dnnl_status_t dnnl_graph_partition_get_ops(dnnl_graph_partition* partition, size_t count, size_t* ids) except +
+    dnnl_status_t dnnl_graph_partition_get_input_ports_num(dnnl_graph_partition* partition, size_t* count) except +
+    dnnl_status_t dnnl_graph_partition_get_output_ports_num(dnnl_graph_partition* partition, size_t* count) except +
+    dnnl_status_t dnnl_graph_partition_get_input_ports(
+        dnnl_graph_partition* partition, size_t count, dnnl_graph_logical_tensor_t* ports) except +
+    dnnl_status_t dnnl_graph_partition_get_output_ports(
+        dnnl_graph_partition* partition, size_t count, dnnl_graph_logical_tensor_t* ports) except +
+    dnnl_status_t dnnl_graph_partition_compile(
+        dnnl_graph_partition* partition, dnnl_graph_compiled_partition* compiled,
+        size_t input_count, const dnnl_graph_logical_tensor_t** inputs,
+        size_t output_count, const dnnl_graph_logical_tensor_t** outputs, dnnl_engine_t engine) except +
+    dnnl_status_t dnnl_graph_partition_destroy(dnnl_graph_partition* partition)
+
+    dnnl_status_t dnnl_graph_compiled_partition_create(
+        dnnl_graph_compiled_partition** compiled, dnnl_graph_partition* partition) except +
+    dnnl_status_t dnnl_graph_compiled_partition_query_logical_tensor(
+        dnnl_graph_compiled_partition* compiled, size_t id, dnnl_graph_logical_tensor_t* tensor) except +
+    dnnl_status_t dnnl_graph_compiled_partition_execute(
+        dnnl_graph_compiled_partition* compiled, dnnl_stream_t stream, size_t input_count,
+        const dnnl_graph_tensor** inputs, size_t output_count, const dnnl_graph_tensor** outputs) except +
+    dnnl_status_t dnnl_graph_compiled_partition_destroy(dnnl_graph_compiled_partition* compiled)
+    dnnl_status_t dnnl_graph_tensor_create(
+        dnnl_graph_tensor** tensor, dnnl_graph_logical_tensor_t* logical, dnnl_engine_t engine, void* data) except +
+    dnnl_status_t dnnl_graph_tensor_destroy(dnnl_graph_tensor* tensor)

@@ -6,7 +6,7 @@ running Python code, which makes every step atomic; two threads may at worst bui
 
 import contextlib
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 DEFAULT_CAPACITY = 512
@@ -50,3 +50,4 @@ class Cache:
 
 
 shared = Cache(DEFAULT_CAPACITY)
+on_clear: list[Callable[[], None]] = []  # what else `clear_cache` must empty

@@ -110,6 +110,12 @@ class Geometry(NamedTuple):
         step = -1 if self.padding == "same_lower" else 1
         return tuple((total // 2, total - total // 2)[::step] for total in totals)  # type: ignore[misc]
 
+    def may_miss(self, weight: Shape, sizes: Shape) -> bool:
+        """Tell whether a window can lie wholly in the padding of an input of the spatial `sizes`."""
+        pads = self.pads(weight, sizes)
+        axes = zip(pads, self.spans(weight), self.dilation, sizes, strict=True)
+        return any(map(any, pads)) and any(max(pair) >= span or (span > 1 and step > n) for pair, span, step, n in axes)
+
     def output_shape(self, weight: Shape, shape: Shape, op: str, name: str = "input") -> Shape:
         """Return the shape of the result for a batched input of `shape`, or raise if that does not fit."""
         inputs, outputs = self.channels(weight)

@@ -69,9 +69,7 @@ def make_problem(op: str, geometry: Geometry, weight: Shape, src: Shape) -> Prob
     problem = Problem(*shapes, pads, geometry.transposed, len(weight) == 3)
     if not geometry.transposed:
         # Some kernels of oneDNN 3.12 crash where a window can lie wholly in the padding, so they never see that.
-        axes = zip(geometry.pads(weight, given), geometry.spans(weight), geometry.dilation, given, strict=True)
-        blind = any(max(pair) >= span or (span > 1 and step > size) for pair, span, step, size in axes)
-        return pad_input(problem, pads, ((0, 0),) * len(pads)) if blind and any(map(any, pads)) else problem
+        return pad_input(problem, pads, ((0, 0),) * len(pads)) if geometry.may_miss(weight, given) else problem
     # oneDNN takes no output padding of a whole stride. Zeros after the input come to the same.
     zeros = tuple((0, max(-after // step, 0)) for (_, after), step in zip(pads, problem.stride, strict=True))
     if not any(map(any, zeros)):
@@ -119,7 +117,8 @@ def choices(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
         return found
     # Before inner product became matmul, a 1x1 convolution along the rows was up to a third faster.
     shapes = (1, features, 1, rows), (*problem.weights, 1, 1), (1, problem.dst[1], 1, rows)
-    as_conv = Problem(*shapes, (1, 1), (1, 1), ((0, 0), (0, 0)), False, False, None, *problem[9:])
+    as_conv = Problem(*shapes, (1, 1), (1, 1), ((0, 0), (0, 0)), False, False)
+    as_conv = as_conv._replace(bias=problem.bias, post_ops=problem.post_ops)
     fits = 4 * rows * max(problem.weights) <= limits.SAMPLE_BYTES
     best = itertools.islice(_walk(_conv.request(as_conv) if fits else None, (-2, -1)), 1)
     return itertools.chain((choice for choice in best if choice[0].kernel.startswith("brg")), found)

@@ -31,6 +31,7 @@ libraries = declare_dependency(
 extensions = {
   '_conv': [],
   '_dlpack': [],
+  '_graph': [],
   '_linear': [],
   '_memory': ['native/arena.cpp'],
   '_post_ops': [],

@@ -55,6 +55,8 @@ def clear_cache() -> None:
     """Empty every cache, ours and oneDNN's, and give idle memory back to the system."""
     _shrink_caches(0)
     _shrink_caches(cache.shared.capacity)
+    for clear in cache.on_clear:
+        clear()
     _memory.trim()
 
 

@@ -5,6 +5,7 @@ from mkldnn_py.errors import import_extra
 import_extra("torch", "torch", "mkldnn_py.torch")
 
 from mkldnn_py.tensor import from_dense as dense_to_mkldnn
+from mkldnn_py.torch.compiler import backend, explain
 from mkldnn_py.torch.convert import to_mkldnn
 from mkldnn_py.torch.modules import FoldedBatchNorm, PackedLayer
 from mkldnn_py.torch.persistence import load, save
@@ -24,7 +25,9 @@ mkldnn_reorder_conv3d_weight = reorder_conv3d_weight
 __all__ = [
     "FoldedBatchNorm",
     "PackedLayer",
+    "backend",
     "dense_to_mkldnn",
+    "explain",
     "load",
     "mkldnn_reorder_conv2d_weight",
     "mkldnn_reorder_conv3d_weight",

@@ -117,7 +117,7 @@ class _Conversion:
             conv, norm = tracing.callee(node), tracing.callee(user := next(iter(node.users), node))
             if len(node.users) != 1 or not isinstance(conv, nn.Module) or self.obstacles.get(conv, "no layer"):
                 continue
-            rank = conv.weight.ndim
+            rank = conv.get_parameter("weight").ndim
             if type(norm) is not _BATCH_NORMS.get(rank) or norm.running_var is None or not patterns.name_of(user):
                 continue
             alone = all(uses[id(m)] == 1 and len(self.calls[m]) == len(self.calls[region]) for m in (conv, norm))

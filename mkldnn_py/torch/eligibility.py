@@ -66,7 +66,8 @@ def _read_by(module: nn.Module) -> Iterator[nn.Module]:
     """
     if not module._modules:
         return
-    receivers = _weight_receivers(type(module))
+    kind: type = type(module)
+    receivers = _weight_receivers(kind)
     for path, layer in module.named_modules() if receivers else ():
         parts = path.split(".")
         in_container = all(

@@ -101,7 +101,11 @@ class Program:
         if layer.layer.weight.ndim > 2:
             formats[done] = layer.gives_channels_last(_format_of(source, values, formats))
             for node, post_op in zip(step.nodes[1:], step.post_ops if not rest else (), strict=False):
-                if node.args[0] is post_op and values[post_op].shape == values[done].shape:
+                if (
+                    isinstance(post_op, fx.Node)
+                    and node.args[0] is post_op
+                    and values[post_op].shape == values[done].shape
+                ):
                     formats[done] = _format_of(post_op, values, formats)
         for node in rest:
             self._run_node(node, values, formats)
@@ -189,8 +193,12 @@ class FusedForward:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         watched = torch.compiler.is_compiling() or torch._C._get_tracing_state() or torch.is_autocast_enabled("cpu")
-        watched = watched or nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
-        if not watched and tracing.signature_of(args, kwargs) == self.signature and (program := self.program()):
+        hooked = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+        if (
+            not (watched or hooked)
+            and tracing.signature_of(args, kwargs) == self.signature
+            and (program := self.program())
+        ):
             return program([value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)])
         return type(self.module).forward(self.module, *args, **kwargs)
 

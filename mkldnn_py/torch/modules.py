@@ -159,7 +159,7 @@ class PackedLayer(nn.Module):
         values: Array | torch.Tensor = x.numpy(force=True) if x.dtype is torch.float32 else x
         result = from_array(layer(values, attr))
         if x.requires_grad and torch.is_grad_enabled():
-            return _NoGradient.apply(x, [result])  # type: ignore[no-any-return, no-untyped-call]
+            return _NoGradient.apply(x, [result])  # type: ignore[no-any-return]
         return result
 
     def _run_dense(self, x: torch.Tensor, layer: Layer) -> torch.Tensor:
@@ -188,7 +188,7 @@ class PackedLayer(nn.Module):
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: getattr(self, name) for name in self._names()})
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         _, _, missing, unexpected, errors = arguments
         keys = {prefix + name: name for name in self._names()}
         missing += [key for key in keys if key not in state]
@@ -230,6 +230,6 @@ class FoldedBatchNorm(nn.Module):
             raise UnsupportedError("this batch norm is folded, so the converted model runs in eval() mode only")
         return input
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         if any(key.startswith(prefix) for key in state):
             arguments[-1].append(f"{prefix[:-1]} is folded; load these weights into the dense model and convert again")

@@ -1,7 +1,6 @@
 """What the nodes of a traced graph are, as far as fusion cares."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from mkldnn_py.torch.tracing import callee
 Eltwise = tuple[Any, ...]  # the arguments of Attr.eltwise
 
 # Each activation: its module, the parameters that follow its input, and the post-op for their values.
-_ACTIVATIONS: dict[str, tuple[type[nn.Module], tuple[str, ...], Callable[..., Eltwise]]] = {
+_ACTIVATIONS: dict[str, tuple[type[nn.Module], tuple[str, ...], Any]] = {
     "relu": (nn.ReLU, ("inplace",), lambda: ("relu",)),
     "relu6": (nn.ReLU6, ("inplace",), lambda: ("clip", 0, 6)),
     "leaky_relu": (nn.LeakyReLU, ("negative_slope", "inplace"), lambda negative_slope=0.01: ("relu", negative_slope)),
@@ -92,7 +91,7 @@ def eltwise_of(node: fx.Node) -> Eltwise | None:
     if (name := name_of(node)) not in _ACTIVATIONS or len(node.all_input_nodes) != 1:
         return None
     try:
-        return _ACTIVATIONS[name][2](**{key: value for key, value in _parameters(node).items() if key != "inplace"})
+        return tuple(_ACTIVATIONS[name][2](**{k: value for k, value in _parameters(node).items() if k != "inplace"}))
     except (TypeError, KeyError):
         return None
 

@@ -114,7 +114,7 @@ def _rebuild(artifact: Artifact, described: Any, model: nn.Module) -> nn.Module:
 def _misfits(
     artifact: Artifact, modules: dict[str, Any], layers: dict[str, Any], folded: set[str], described: Any
 ) -> Iterator[str]:
-    expected = {}
+    expected: dict[str, tuple[int, ...]] = {}
     folded_into = {line[2].removeprefix("into ") for line in described["report"] if line[1] == "folded"}
     for name, module in modules.items():
         if (name in layers and type(module) not in KINDS) or (name in folded and not hasattr(module, "running_var")):

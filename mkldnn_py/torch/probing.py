@@ -38,7 +38,7 @@ def _recorder(module: nn.Module, calls: list[Call]) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         first = next(iter((*args, *kwargs.values())), None)
         calls.append(Call(signature_of(args, kwargs), tuple(first.shape) if isinstance(first, torch.Tensor) else None))
-        return module._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
+        return module._call_impl(*args, **kwargs)
 
     return call
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import mkldnn_py as mk
-from mkldnn_py.torch import load, report, save, to_mkldnn
+from mkldnn_py.torch import explain, load, report, save, to_mkldnn
 
 pytestmark = pytest.mark.large
 
@@ -28,3 +28,14 @@ def test_converted_and_reloaded(tmp_path, model, fuse):
     print("largest error", error, {action: actions.count(action) for action in set(actions)})
     assert actions.count("folded") == (53 if fuse and model.config.model_type == "resnet" else 0)
     assert mk.stats()["weight_repacks"] == before
+
+
+def test_through_the_backend(model):
+    first, x = torch.randn(2, 1, 3, 224, 224)
+    fast = torch.compile(model, backend="mkldnn_py")
+    fast(first)
+    error, found = (fast(x).logits - model(x).logits).abs().max(), explain(model, x)
+    inside = [node for partition in found.partitions for node in partition if node.startswith("convolution")]
+    print("largest error", error, len(found.partitions), "partitions")
+    assert error < 1e-3
+    assert len(inside) == sum(isinstance(module, torch.nn.Conv2d) for module in model.modules())

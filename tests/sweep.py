@@ -1,4 +1,4 @@
-"""Run the layer properties over many seeds, surviving crashes: `python tests/layers/sweep.py FIRST LAST`.
+"""Run property tests over many seeds, surviving crashes: `python tests/sweep.py FIRST LAST [TEST...]`.
 
 This is how faults in oneDNN's kernels are found. Run it for each new oneDNN version and instruction set.
 """
@@ -10,12 +10,15 @@ import sys
 import warnings
 from pathlib import Path
 
-sys.path[:0] = [str(folder) for folder in Path(__file__).resolve().parents[:2]]
+sys.path[:0] = [str(Path(__file__).resolve().parent / folder) for folder in ("", "layers", "graph")]
 
 import numpy as np
-import test_layer_properties as properties
+import test_graph_properties
+import test_layer_properties
 import torch
 
+MODULES = test_layer_properties, test_graph_properties
+TESTS = {name: test for module in MODULES for name, test in vars(module).items() if name.startswith("test_")}
 shared = mmap.mmap(-1, 4096)  # the seed, the failures so far, and the notes of the running case
 state = np.frombuffer(shared, np.int64, 2)
 
@@ -33,9 +36,9 @@ def report(name, problem):
 def run_seeds(name, last):
     while state[0] < last:
         shared.seek(16)
-        signal.alarm(60)
+        signal.alarm(20)
         try:
-            getattr(properties, name).hypothesis.inner_test(np.random.default_rng(int(state[0])))
+            TESTS[name].hypothesis.inner_test(np.random.default_rng(int(state[0])))
         except Exception as error:
             report(name, "WRONG" if isinstance(error, AssertionError) else repr(error))
         state[0] += 1
@@ -44,7 +47,8 @@ def run_seeds(name, last):
 def main(first, last, names):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    properties.note = remember
+    for module in MODULES:
+        module.note = remember
     for name in names:
         state[0] = first
         while state[0] < last:
@@ -58,4 +62,4 @@ def main(first, last, names):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:] or [name for name in vars(properties) if name[:5] == "test_"])
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:] or list(TESTS))

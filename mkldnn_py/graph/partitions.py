@@ -1,0 +1,153 @@
+"""How oneDNN splits a graph."""
+
+import dataclasses
+import graphlib
+from collections.abc import Mapping, Sequence
+from typing import Any, overload
+
+from mkldnn_py import _graph
+from mkldnn_py.dtypes import Array
+from mkldnn_py.errors import ArgumentError, UnsupportedError
+from mkldnn_py.graph import logical, quirks
+from mkldnn_py.graph.logical import LogicalTensor
+from mkldnn_py.graph.op import Op
+from mkldnn_py.graph.ops import OPS
+from mkldnn_py.text import printable, table
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Partition:
+    """Ops that oneDNN runs as one call, or one op that it cannot run.
+
+    Attributes
+    ----------
+    ops : tuple of Op
+    inputs, outputs : tuple of LogicalTensor
+        Its ports, each once. Constants are among the inputs.
+    reason : str or None
+        Why it is not supported.
+    """
+
+    ops: tuple[Op, ...]
+    inputs: tuple[LogicalTensor, ...]
+    outputs: tuple[LogicalTensor, ...]
+    reason: str | None
+    handle: _graph.Partition | None = dataclasses.field(default=None, repr=False)
+    ports: tuple[int, ...] = dataclasses.field(default=(), repr=False)  # as oneDNN lists the inputs, with repeats
+    constants: Mapping[int, Array] = dataclasses.field(default_factory=dict, repr=False)
+
+    @property
+    def supported(self) -> bool:
+        """Whether oneDNN can run it."""
+        return self.reason is None
+
+    def __str__(self) -> str:
+        return ", ".join(printable(op.name) for op in self.ops)
+
+
+class Partitioning(Sequence[Partition]):
+    """The partitions of a graph, in an order in which they can run. It prints as a table.
+
+    Ops that no output needs are in none.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        inputs: Sequence[LogicalTensor],
+        outputs: Sequence[LogicalTensor],
+        constants: Mapping[int, Array],
+        fuse: bool,
+    ) -> None:
+        self.inputs, self.outputs, self.constants = tuple(inputs), tuple(outputs), dict(constants)
+        needed = {tensor.id for tensor in outputs}
+        for op in reversed(ops):
+            needed.update(tensor.id for tensor in op.inputs if op.output.id in needed)
+        ops = [op for op in ops if op.output.id in needed]
+        found = self._split(ops, fuse)
+        makers = {op.output.id: partition for partition in found for op in partition.ops}
+        sources = {part: [makers[x.id] for x in part.inputs if x.id in makers] for part in found}
+        try:
+            self._partitions = list(graphlib.TopologicalSorter(sources).static_order())
+        except graphlib.CycleError:
+            raise UnsupportedError("oneDNN made partitions that depend on each other; use the debug policy") from None
+        self._owners = makers
+
+    def _split(self, ops: Sequence[Op], fuse: bool) -> list[Partition]:
+        graph, reasons = _graph.Graph(), {}
+        tensors = {x.id: x for op in ops for x in op.inputs} | {op.output.id: op.output for op in ops}
+        tensors |= {x.id: x for x in self.inputs}
+        for op in ops:
+            ports = [_known(tensors[x.id]) for x in op.inputs], [_known(op.output)]
+            if op.wildcard or not graph.add(op.id, OPS[op.kind].kind, *ports, op.lowered):
+                reasons[op.id] = op.wildcard or "oneDNN refuses its types or attributes"
+                graph.add(op.id, "wildcard", *ports, {})
+        ends = (*self.outputs, *quirks.fusion_barriers(ops))
+        for key in dict.fromkeys(tensor.id for tensor in ends if tensor.id in tensors):
+            graph.add(next(logical.ids), "end", [_known(tensors[key])], [], {})
+        by_id, found = {op.id: op for op in ops}, []
+        for handle in graph.partition(fuse) if ops else ():
+            supported, members, ins, outs = handle.describe()
+            if supported:
+                sides = [tuple(tensors[key] for key in dict.fromkeys(keys)) for keys in (ins, outs)]
+                own = tuple(by_id.pop(key) for key in sorted(members))
+                constants = {key: self.constants[key] for key in ins if key in self.constants}
+                found.append(Partition(own, sides[0], sides[1], None, handle, tuple(ins), constants))
+        for op in by_id.values():
+            reason = reasons.get(op.id, "oneDNN has no kernel for it outside a fusion")
+            found.append(Partition((op,), tuple(dict.fromkeys(op.inputs)), (op.output,), reason))
+        return sorted(found, key=lambda partition: partition.ops[-1].id)
+
+    @overload
+    def __getitem__(self, index: int) -> Partition: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Partition]: ...
+    def __getitem__(self, index: Any) -> Any:
+        return self._partitions[index]
+
+    def __len__(self) -> int:
+        return len(self._partitions)
+
+    def owner(self, op: Op | LogicalTensor) -> Partition:
+        """Return the partition that holds an op, given as itself or as its output."""
+        key = op.output.id if isinstance(op, Op) else getattr(op, "id", None)
+        if key not in self._owners:
+            raise ArgumentError("owner: that is not an op of this graph that an output needs")
+        return self._owners[key]
+
+    def __str__(self) -> str:
+        rows = [
+            (
+                index,
+                part.reason or "yes",
+                part,
+                *(" ".join(f"%{x.id}" for x in side) for side in (part.inputs, part.outputs)),
+            )
+            for index, part in enumerate(self)
+        ]
+        return table(("partition", "supported", "ops", "inputs", "outputs"), rows)
+
+    def to_dot(self) -> str:
+        """Return Graphviz source, with a box around each partition."""
+        lines = ["digraph {", "  node [shape=box];"]
+        lines += [f'  t{x.id} [label="input {k}", shape=oval];' for k, x in enumerate(self.inputs)]
+        edges = []
+        for index, partition in enumerate(self):
+            lines.append(f"  subgraph cluster_{index} {{")
+            lines.append(f'    label="partition {index}"; style={"solid" if partition.supported else "dashed"};')
+            lines += [f"    t{op.output.id} [label={_quoted(op.name)}];" for op in partition.ops] + ["  }"]
+            edges += [(x, f"t{op.output.id}") for op in partition.ops for x in op.inputs if not x.constant]
+        for index, tensor in enumerate(self.outputs):
+            lines.append(f'  out{index} [label="output {index}", shape=oval];')
+            edges.append((tensor, f"out{index}"))
+        lines += [f'  t{x.id} -> {target} [label="{"x".join(map(str, x.shape))}"];' for x, target in edges]
+        return "\n".join([*lines, "}"])
+
+
+def _known(tensor: LogicalTensor) -> LogicalTensor:
+    """oneDNN wants every tensor strided while it partitions."""
+    return tensor if tensor.layout == "strided" else tensor.with_layout()
+
+
+def _quoted(text: str) -> str:
+    return '"' + printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'

@@ -1,0 +1,224 @@
+"""Map ATen ops to ops of oneDNN Graph. An op is mapped only if every one of its arguments is."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from mkldnn_py.graph import Graph, LogicalTensor
+
+aten = torch.ops.aten
+
+
+class Unmapped(Exception):
+    """The op stays in torch, for this reason."""
+
+
+class Lowering:
+    """Adds the ops for one node to a graph."""
+
+    def __init__(self, graph: Graph, tensor_of: Callable[[fx.Node], LogicalTensor], name: str) -> None:
+        self.graph, self.tensor_of, self.name = graph, tensor_of, name
+
+    def __call__(self, kind: str, *inputs: Any, **attributes: Any) -> LogicalTensor:
+        tensors = [self._tensor(value) for value in inputs if value is not None]
+        return self.graph.op(kind, *tensors, name=self.name, **attributes)
+
+    def _tensor(self, value: Any) -> LogicalTensor:
+        if isinstance(value, fx.Node):
+            return self.tensor_of(value)
+        return value if isinstance(value, LogicalTensor) else self.graph.constant(np.asarray(value, np.float32))
+
+
+def _shape(node: fx.Node) -> tuple[int, ...]:
+    return tuple(node.meta["val"].shape)
+
+
+def _need(condition: object, what: str) -> None:
+    if not condition:
+        raise Unmapped(f"{what} is not mapped")
+
+
+def _convolution(op: Lowering, x: Any, weight: Any, bias: Any, *geometry: Any) -> LogicalTensor:
+    stride, padding, dilation, transposed, output_padding, groups = geometry
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    if transposed:
+        return op("conv_transpose", x, weight, bias, output_padding=output_padding, **options)
+    return op("conv", x, weight, bias, **options)
+
+
+def _matmul(op: Lowering, a: fx.Node, b: fx.Node, bias: Any = None) -> LogicalTensor:
+    swapped = b.target is aten.t.default and len(_shape(b)) == 2
+    return op("matmul", a, b.args[0] if swapped else b, bias, transpose_b=swapped)
+
+
+def _addmm(op: Lowering, bias: Any, a: Any, b: Any, beta: Any, alpha: Any) -> LogicalTensor:
+    _need(beta == alpha == 1 and _shape(bias) == _shape(b)[1:], "a scaled or broadcast term")
+    return _matmul(op, a, b, bias)
+
+
+def _or_default(value: Any, default: float, count: int) -> Any:
+    return np.full(count, default) if value is None else value
+
+
+def _batch_norm(op: Lowering, x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> LogicalTensor:
+    _need(len(rest) == 2 or not rest[0], "training mode")
+    count = _shape(x)[1]
+    return op(
+        "batch_norm", x, _or_default(weight, 1, count), _or_default(bias, 0, count), mean, variance, epsilon=rest[-1]
+    )
+
+
+def _layer_norm(op: Lowering, x: Any, shape: Any, weight: Any, bias: Any, eps: float) -> LogicalTensor:
+    _need(len(shape) == 1, "a norm over several axes")
+    return op("layer_norm", x, _or_default(weight, 1, shape[0]), _or_default(bias, 0, shape[0]), epsilon=eps)
+
+
+def _group_norm(
+    op: Lowering, x: Any, weight: Any, bias: Any, _n: int, count: int, _hw: int, *rest: Any
+) -> LogicalTensor:
+    return op(
+        "group_norm", x, _or_default(weight, 1, count), _or_default(bias, 0, count), groups=rest[0], epsilon=rest[1]
+    )
+
+
+def _max_pool(op: Lowering, x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> LogicalTensor:
+    _need(not ceil and set(dilation) == {1} and len(_shape(x)) == 4, "ceil_mode, dilation or an unbatched input")
+    return op("max_pool", x, kernel=kernel, stride=stride or None, padding=padding)
+
+
+def _avg_pool(op: Lowering, x: Any, kernel: Any, stride: Any, padding: Any, *rest: Any) -> LogicalTensor:
+    ceil, count_padding, divisor = rest
+    _need(not ceil and divisor is None and len(_shape(x)) == 4, "ceil_mode, a divisor or an unbatched input")
+    return op("avg_pool", x, kernel=kernel, stride=stride or None, padding=padding, exclude_pad=not count_padding)
+
+
+def _upsample(mode: str) -> Callable[..., LogicalTensor]:
+    def lower(op: Lowering, x: Any, sizes: Any, *rest: Any) -> LogicalTensor:
+        # For whole factors, torch's ways of placing a sample agree with oneDNN's half-pixel one.
+        factors = [new / old for new, old in zip(sizes, _shape(x)[2:], strict=True)]
+        whole = all(
+            factor.is_integer() and given in (None, factor) for factor, given in zip(factors, rest[-2:], strict=True)
+        )
+        _need(whole and not any(rest[:-2]), "align_corners or a fractional factor")
+        return op("interpolate", x, sizes=sizes, mode=mode)
+
+    return lower
+
+
+def _binary(kind: str) -> Callable[..., LogicalTensor]:
+    def lower(op: Lowering, a: Any, b: Any, alpha: Any = 1) -> LogicalTensor:
+        _need(alpha == 1, "alpha")
+        return op(kind, a, b)
+
+    return lower
+
+
+def _reduce(kind: str) -> Callable[..., LogicalTensor]:
+    def lower(op: Lowering, x: Any, axes: Any, keep: bool, dtype: Any = None) -> LogicalTensor:
+        _need(axes and dtype is None, "a reduction of everything, or to another type")
+        return op(kind, x, axes=axes, keep_dims=keep)
+
+    return lower
+
+
+def _elu(op: Lowering, x: Any, alpha: Any, scale: Any, input_scale: Any) -> LogicalTensor:
+    _need(scale == input_scale == 1, "a scale")
+    return op("elu", x, alpha=alpha)
+
+
+def _softplus(op: Lowering, x: Any, beta: Any, threshold: Any) -> LogicalTensor:
+    _need(threshold >= 20, "a low threshold")
+    return op("softplus", x, beta=beta)
+
+
+def _clamp(op: Lowering, x: Any, low: Any, high: Any) -> LogicalTensor:
+    return op("clamp", x, **{name: value for name, value in (("min", low), ("max", high)) if value is not None})
+
+
+def _simple(kind: str, *names: str) -> Callable[..., LogicalTensor]:
+    return lambda op, x, *values: op(kind, x, **dict(zip(names, values, strict=False)))
+
+
+_UNARY = ("abs", "exp", "log", "mish", "relu", "round", "sigmoid", "sqrt", "tanh", "hardswish", "hardsigmoid")
+_RULES: dict[Any, Callable[..., LogicalTensor]] = {
+    **{getattr(aten, name).default: _simple(name) for name in _UNARY},
+    aten.gelu.default: _simple("gelu", "approximate"),
+    aten.leaky_relu.default: _simple("leaky_relu", "alpha"),
+    aten.silu.default: lambda op, x: op("multiply", x, op("sigmoid", x)),
+    aten.elu.default: _elu,
+    aten.softplus.default: _softplus,
+    aten.hardtanh.default: _clamp,
+    aten.clamp.default: _clamp,
+    aten.add.Tensor: _binary("add"),
+    aten.sub.Tensor: _binary("subtract"),
+    aten.mul.Tensor: _binary("multiply"),
+    aten.div.Tensor: _binary("divide"),
+    aten.maximum.default: _binary("maximum"),
+    aten.minimum.default: _binary("minimum"),
+    aten.convolution.default: _convolution,
+    aten.addmm.default: _addmm,
+    aten.mm.default: _matmul,
+    aten.bmm.default: _matmul,
+    aten.avg_pool2d.default: _avg_pool,
+    aten._softmax.default: _simple("softmax", "axis"),  # its last argument is for half inputs, which are not mapped
+    aten._log_softmax.default: _simple("log_softmax", "axis"),
+    aten.mean.dim: _reduce("reduce_mean"),
+    aten.sum.dim_IntList: _reduce("reduce_sum"),
+    aten.amax.default: _reduce("reduce_max"),
+    aten.amin.default: _reduce("reduce_min"),
+    aten.cat.default: lambda op, tensors, axis: op("concat", *tensors, axis=axis),
+    aten.upsample_nearest2d.default: _upsample("nearest"),
+    aten.upsample_bilinear2d.default: _upsample("linear"),
+}
+# These return several tensors, and are mapped when only the first is used.
+_FIRST_RESULT: dict[Any, Callable[..., LogicalTensor]] = {
+    aten.native_batch_norm.default: _batch_norm,
+    aten._native_batch_norm_legit_no_training.default: _batch_norm,
+    aten.native_layer_norm.default: _layer_norm,
+    aten.native_group_norm.default: _group_norm,
+    aten.max_pool2d_with_indices.default: _max_pool,
+}
+
+
+def merge_first_results(graph: fx.Graph) -> None:
+    """Make one node of each op that returns several tensors and the node that takes its first."""
+    for node in list(graph.nodes):
+        users = [user for user in node.users if user.users]
+        if node.target in _FIRST_RESULT and [(user.target, *user.args[1:]) for user in users] == [
+            (operator.getitem, 0)
+        ]:
+            users[0].replace_all_uses_with(node)
+            for user in list(node.users):
+                if user.target is operator.getitem and user.args[0] is node and not user.users:
+                    graph.erase_node(user)
+            node.meta = {"val": users[0].meta["val"], "first_result": True}
+
+
+def run(node: fx.Node, args: Any, kwargs: Any) -> Any:
+    """Run a node in torch."""
+    result = node.target(*args, **kwargs)  # type: ignore[operator]
+    return result[0] if "first_result" in node.meta else result
+
+
+def is_float(node: fx.Node) -> bool:
+    """Tell whether the value of a node is an ordinary f32 tensor that oneDNN can describe."""
+    value = node.meta.get("val")
+    plain = isinstance(value, torch.Tensor) and value.is_cpu and value.layout is torch.strided
+    return plain and value.dtype is torch.float32 and value.ndim <= 6 and value.numel() > 0  # type: ignore[union-attr]
+
+
+def lower(node: fx.Node, op: Lowering) -> LogicalTensor:
+    """Add the ops that do what `node` does, or raise `Unmapped`."""
+    rule = (_FIRST_RESULT if "first_result" in node.meta else _RULES).get(node.target)
+    if rule is None:
+        raise Unmapped("it is a view" if getattr(node.target, "is_view", False) else "it has no mapping")
+    if not all(map(is_float, (node, *node.all_input_nodes))):
+        raise Unmapped("only non-empty f32 tensors on the CPU are mapped")
+    arguments = list(node.args)
+    for argument in node.target._schema.arguments[len(arguments) :]:  # type: ignore[union-attr]
+        arguments.append(node.kwargs.get(argument.name, argument.default_value))
+    return rule(op, *arguments)

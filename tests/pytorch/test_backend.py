@@ -1,0 +1,161 @@
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from nets import NETS, ready
+from torch import nn
+
+import mkldnn_py as mk
+from mkldnn_py.torch import explain
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+    with torch.no_grad():
+        yield
+
+
+def compiled(model):
+    return torch.compile(model, backend="mkldnn_py")
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=2e-4, check_stride=True)
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_small_nets(name):
+    make, shape = NETS[name]
+    model, x = ready(make()), torch.randn(shape)
+    assert_same(compiled(model)(x), model(x))
+    found = explain(model, x)
+    assert found.partitions
+    assert not [node for node, _ in found.left if node.startswith("convolution")]
+
+
+def test_explain_gives_reasons():
+    conv = nn.Conv2d(4, 4, 1)
+    found = explain(lambda x: F.gelu(conv(x).relu(), approximate="tanh").erf().sigmoid(), torch.randn(1, 4, 3, 3))
+    assert found.partitions == [["convolution", "relu"]]
+    assert dict(found.left) == {
+        "gelu": "only the erf GELU is mapped",
+        "erf": "it has no mapping",
+        "sigmoid": "it would be a lone cheap op",
+    }
+    assert "convolution, relu" in str(found)
+
+
+def test_changes_to_weights_and_shapes_are_noticed():
+    model, x = ready(nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4))), torch.randn(2, 4, 3, 3)
+    fast = compiled(model)
+    for change in (
+        lambda: None,
+        lambda: model[0].weight.mul_(2),
+        lambda: setattr(model[0], "weight", nn.Parameter(torch.randn(4, 4, 1, 1))),
+        lambda: setattr(model[0].bias, "data", torch.randn(4)),
+        lambda: (model.train()(x + 5), model.eval()),
+    ):
+        change()
+        assert_same(fast(x), model(x))
+    mk.set_cache_capacity(2)
+    for size in (4, 5, 6, 4):
+        assert_same(fast(other := torch.randn(2, 4, size, size)), model(other))
+    assert mk.stats()["cache_entries"] <= 2
+
+
+def test_gradients_run_in_torch():
+    conv, x = nn.Conv2d(4, 4, 1), torch.randn(1, 4, 3, 3)
+    with torch.enable_grad():
+        grads = [torch.autograd.grad(runner(x).square().sum(), conv.weight) for runner in (compiled(conv), conv)]
+    assert_same(*grads)
+
+
+def test_mutation_and_aliasing():
+    conv = nn.Conv2d(4, 4, 1)
+
+    def inside(x):
+        y = conv(x)
+        part = y[:, :2]
+        y.relu_()
+        part.mul_(3)
+        return y, y.view(-1), x[0]
+
+    def outside(x):
+        x += conv(x)
+        return x
+
+    x = torch.randn(1, 4, 3, 3)
+    y, flat, row = results = compiled(inside)(x)
+    assert_same(results, inside(x))
+    assert (flat.data_ptr(), row.data_ptr()) == (y.data_ptr(), x.data_ptr())
+    assert explain(inside, x).partitions
+    expected = outside(x.clone())
+    assert compiled(outside)(x) is x
+    assert_same(x, expected)
+
+
+def random_function(seed):
+    rng = random.Random(seed)
+    pick = rng.choice
+
+    def layer(make):
+        module = ready(make())
+        return lambda x, other: module(x)
+
+    def unary(function, *args, **kwargs):
+        return lambda x, other: function(x, *args, **kwargs)
+
+    makers = [
+        *[lambda: layer(lambda: nn.Conv2d(8, 8, 3, padding=(k := pick([1, 2])), dilation=k, groups=pick([1, 2, 8])))]
+        * 4,
+        lambda: layer(lambda: nn.ConvTranspose2d(8, 8, 3, padding=1, groups=pick([1, 2]))),
+        lambda: layer(lambda: nn.BatchNorm2d(8, affine=pick([True, False]))),
+        lambda: layer(lambda: pick([nn.LayerNorm(6), nn.LayerNorm((6, 6)), nn.GroupNorm(2, 8), nn.Linear(6, 6)])),
+        lambda: layer(
+            lambda: pick([nn.ReLU(inplace=True), nn.SiLU(), nn.ReLU6(), nn.Mish(), nn.SELU(), nn.Hardswish()])
+        ),
+        lambda: unary(F.gelu, approximate=pick(["none", "tanh"])),
+        lambda: unary(F.softplus, beta=pick([1, 2]), threshold=pick([20, 0.5])),
+        lambda: unary(F.leaky_relu, pick([0.01, 0.5])),
+        lambda: unary(F.max_pool2d, 3, 1, 1, ceil_mode=pick([True, False])),
+        lambda: unary(F.avg_pool2d, 3, 1, 1, False, pick([True, False]), pick([None, None, 2])),
+        lambda: unary(pick([torch.softmax, torch.log_softmax, torch.cumsum]), pick([1, -1])),
+        lambda: unary(torch.transpose, 2, 3),
+        lambda: unary(pick([torch.mul, torch.sub, torch.div]), pick([2, 0.3])),
+        lambda: lambda x, other, alpha=pick([1, 1, 2]): torch.add(x, other, alpha=alpha),
+        lambda: lambda x, other, function=pick([torch.sub, torch.maximum, torch.mul]): function(other, x),
+        lambda: lambda x, other: x - x.mean((2, 3), keepdim=True) + torch.rand_like(x),
+        lambda: lambda x, other: torch.cat([x, other], 1)[:, ::2] @ other,
+        lambda: (
+            lambda x, other, mode=pick(["nearest", "bilinear"]), k=pick([2, 1.5]): F.adaptive_avg_pool2d(
+                F.interpolate(x, scale_factor=k, mode=mode), 6
+            )
+        ),
+        lambda: lambda x, other: (x.double() + other).float().clamp(min=-1),
+    ]
+    steps = [(pick(makers)(), rng.randrange(index + 1)) for index in range(rng.randrange(3, 8))]
+
+    def function(x):
+        values = [x * 1]
+        for step, other in steps:
+            values.append(step(values[-1], values[other]))
+        return values[-1], values[len(values) // 2]
+
+    return function
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_graphs_match_eager(seed):
+    function = random_function(seed)
+    fast = compiled(function)
+    # The backend checks each partition on its first input. That one is zeros, so the check cannot do this test's job.
+    for x in (torch.zeros(2, 8, 6, 6), torch.randn(2, 8, 6, 6), 3 * torch.randn(2, 8, 6, 6)):
+        results = []
+        for runner in (fast, function):
+            torch.manual_seed(1)
+            results.append(runner(x))
+        torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3, check_stride=True)
