@@ -54,5 +54,5 @@ def compare(folder: Path, gigabytes: float, rounds: int) -> Iterator[Row]:
 
 def streaming() -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=".") as folder:  # not in /tmp, which may be memory
-        for gigabytes, rounds in ((0.4, 5), (1, 7), (4, 3)):
+        for gigabytes, rounds in ((0.4, 3), (1, 5), (4, 1)):
             yield from compare(Path(folder), gigabytes, rounds)

@@ -43,7 +43,7 @@ def _serve(setup: Setup, pipe: Connection) -> None:
         pipe.send((time.perf_counter() - start) / repeats)
 
 
-def race(setups: Sequence[Setup], rounds: int = 21) -> list[float]:
+def race(setups: Sequence[Setup], rounds: int = 15) -> list[float]:
     """Return the median seconds of each contender. Those that wait are stopped, so their threads cannot spin."""
     context = multiprocessing.get_context("spawn")
     workers = []

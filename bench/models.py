@@ -59,7 +59,7 @@ def drop_in() -> Iterator[Row]:
     yield Row("`to_mkldnn`, ResNet-50, fused", "eager", fused, eager, 1.3)
     yield Row("`to_mkldnn`, ResNet-50, no example", "eager", layers, eager, 1)
     for name in ("microsoft/resnet-50", "google/vit-base-patch16-224", "depthwise", "unet", "video", "audio"):
-        fused, layers, eager = race([partial(contender, name, route) for route in routes[:3]], 15)
+        fused, layers, eager = race([partial(contender, name, route) for route in routes[:3]], 9)
         label = name if "/" in name else f"small {name} net"
         yield Row(f"`to_mkldnn`, {label}, fused", "eager", fused, eager, 1)
         yield Row(f"`to_mkldnn`, {label}, no example", "eager", layers, eager, 1)

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
-_PRELUDE = f"import sys; sys.path += {[str(BENCH), str(BENCH.parent / 'tests'), str(BENCH.parent / 'examples')]!r}\n"
+PRELUDE = f"import sys; sys.path += {[str(BENCH), str(BENCH.parent / 'tests'), str(BENCH.parent / 'examples')]!r}\n"
 
 
 @contextlib.contextmanager
 def started(code: str) -> Iterator[subprocess.Popen[str]]:
     """Run `code`, then keep the process alive."""
-    command = [sys.executable, "-P", "-c", f"{_PRELUDE}{code}\nprint(flush=True); sys.stdin.read()"]
+    command = [sys.executable, "-P", "-c", f"{PRELUDE}{code}\nprint(flush=True); sys.stdin.read()"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process

@@ -37,3 +37,13 @@ def resnet50() -> list[Layer]:
 
 def random(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+_VGG = [Layer((outputs, inputs, 3, 3), 28) for inputs, outputs in ((64, 128), (128, 256), (256, 384), (384, 512))]
+FAMILIES = {
+    "depthwise": ([Layer((width, 1, k, k), 28, 1, width) for width in (96, 240, 672, 1152) for k in (3, 5, 7)], "f32"),
+    "grouped": ([Layer((width, width // 32, 3, 3), 14, 1, 32) for width in (128, 256, 512, 1024, 2048)], "f32"),
+    "3-D": ([Layer((width, width, 3, 3, 3), 14) for width in (64, 128, 256)], "f32"),
+    "bf16": (_VGG, "bf16"),
+    "s8": (_VGG, "s8"),
+}

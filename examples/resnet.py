@@ -64,7 +64,7 @@ class ResNet50:
         for block in BLOCKS:
             shortcut = convs[f"{block}.downsample.0"](x) if block.endswith(".0") else x
             x = convs[f"{block}.conv2"](convs[f"{block}.conv1"](x, RELU), RELU)
-            x = convs[f"{block}.conv3"](x, mk.Attr().binary("add", shortcut).eltwise("relu"))
+            x = convs[f"{block}.conv3"](x, mk.Attr().sum(shortcut).eltwise("relu"), out=shortcut)
         return self.fc(x.mean(axis=(2, 3)))
 
 

@@ -9,9 +9,9 @@ from libc.stdlib cimport calloc, free
 
 cimport mkldnn_py._memory as memory
 
-import ml_dtypes
 import numpy as np
 
+from mkldnn_py.dtypes import numpy_dtype
 from mkldnn_py.errors import AllocationError, ArgumentError, ArgumentTypeError, ExportError
 
 cnp.import_array()
@@ -57,14 +57,14 @@ cdef struct Export:  # one allocation for either kind of capsule
     int64_t shape[MAX_RANK]
     int64_t strides[MAX_RANK]
 
-_DTYPES = {
-    **{(0, bits): np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{(1, bits): np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
-    **{(2, bits): np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    (4, 16): np.dtype(ml_dtypes.bfloat16),
-    (6, 8): np.dtype(bool),
+_NAMES = {
+    **{(0, bits): f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{(1, bits): f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{(2, bits): f"float{bits}" for bits in (16, 32, 64)},
+    (4, 16): "bfloat16",
+    (6, 8): "bool",
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CODES = {name: code for (code, _), name in _NAMES.items()}
 _DEVICES = {2: "CUDA", 3: "CUDA host", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI"}
 
 
@@ -92,9 +92,10 @@ cdef void delete_unconsumed(object capsule) noexcept:
 
 def export(cnp.ndarray array not None, bint versioned, bint copied):
     """Return a capsule on the memory of `array`."""
-    if array.dtype not in _CODES:
+    name = array.dtype.type.__name__
+    if name not in _CODES:
         raise ExportError(f"DLPack has no {array.dtype}")
-    cdef uint8_t code = _CODES[array.dtype][0]
+    cdef uint8_t code = _CODES[name]
     cdef Export* record = <Export*>calloc(1, sizeof(Export))
     if record == NULL:
         raise AllocationError("cannot allocate a DLPack capsule")
@@ -165,9 +166,10 @@ def consume(producer, str what):
         raise ArgumentTypeError(f"{what}: its __dlpack__ did not return an unused DLPack capsule")
 
     require_cpu(view.device_type, what)
-    dtype = _DTYPES.get((view.code, view.bits)) if view.lanes == 1 else None
-    if dtype is None or not 0 <= view.ndim <= MAX_RANK:
+    name = _NAMES.get((view.code, view.bits)) if view.lanes == 1 else None
+    if name is None or not 0 <= view.ndim <= MAX_RANK:
         raise ArgumentTypeError(f"{what} has DLPack type {view.code} of {view.bits} bits and {view.ndim} axes")
+    dtype = numpy_dtype(name)
     cdef cnp.npy_intp[MAX_RANK] shape, strides
     cdef int axis
     cdef bint is_empty = False

@@ -43,6 +43,8 @@ cdef dict ALGORITHMS = {
 
 
 cdef int append(primitive.Request request, c.dnnl_post_ops_t chain, int index, step, tuple dst) except -1:
+    if step.name == "sum":
+        return runtime.check(c.dnnl_post_ops_append_sum(chain, 1, 0, c.dnnl_data_type_undef), "fuse a sum")
     if step.operand is None:
         status = c.dnnl_post_ops_append_eltwise(chain, ALGORITHMS[step.name], step.alpha, step.beta)
         return runtime.check(status, f"fuse {step.name}")

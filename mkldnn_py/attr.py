@@ -53,7 +53,9 @@ class Step(NamedTuple):
 
     def values(self) -> Array:
         """Return the operand as float32."""
-        values = real_values(self.operand, "Attr", "operand")
+        values = self.operand
+        if not isinstance(values, np.ndarray) or values.dtype != np.float32:
+            values = real_values(values, "Attr", "operand")
         if self.zero_point:
             values = np.asarray(values - np.float32(self.zero_point))
         return values if self.scale == 1 else np.asarray(values * np.float32(self.scale))

@@ -1,10 +1,10 @@
 """oneDNN's element types, and their names in NumPy and torch."""
 
 import enum
+import importlib
 import sys
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -37,20 +37,35 @@ class DataType(enum.Enum):
         return TO_NUMPY[self]
 
 
-TO_NUMPY: dict[DataType, np.dtype[Any]] = {
-    DataType.f32: np.dtype(np.float32),
-    DataType.bf16: np.dtype(ml_dtypes.bfloat16),
-    DataType.f16: np.dtype(np.float16),
-    DataType.s32: np.dtype(np.int32),
-    DataType.s8: np.dtype(np.int8),
-    DataType.u8: np.dtype(np.uint8),
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Return a dtype of NumPy or of ml_dtypes, which is slow to import and so waits until it is needed."""
+    return np.dtype(getattr(np, name, None) or getattr(importlib.import_module("ml_dtypes"), name))
+
+
+_NUMPY_NAMES = {
+    DataType.f32: "float32",
+    DataType.bf16: "bfloat16",
+    DataType.f16: "float16",
+    DataType.s32: "int32",
+    DataType.s8: "int8",
+    DataType.u8: "uint8",
 }
-FROM_NUMPY = {dtype: data_type for data_type, dtype in TO_NUMPY.items()}
+
+
+class _ToNumPy(dict[DataType, np.dtype[Any]]):
+    def __missing__(self, data_type: DataType) -> np.dtype[Any]:
+        self[data_type] = dtype = numpy_dtype(_NUMPY_NAMES[data_type])
+        FROM_NUMPY[dtype] = data_type
+        return dtype
+
+
+FROM_NUMPY: dict[np.dtype[Any], DataType] = {}  # the native dtypes met so far; `to_data_type` knows them all
+TO_NUMPY = _ToNumPy()
 FLOATS = (DataType.f32, DataType.bf16, DataType.f16)
 
 _BY_NAME = {
-    **{data_type.name: data_type for data_type in TO_NUMPY},
-    **{dtype.name: data_type for data_type, dtype in TO_NUMPY.items()},
+    **{data_type.name: data_type for data_type in _NUMPY_NAMES},
+    **{name: data_type for data_type, name in _NUMPY_NAMES.items()},
     "qint32": DataType.s32,
     "qint8": DataType.s8,
     "quint8": DataType.u8,
@@ -76,12 +91,13 @@ def to_data_type(dtype: object) -> DataType:
     torch = sys.modules.get("torch")
     if isinstance(dtype, str) or (torch is not None and isinstance(dtype, torch.dtype)):
         return _BY_NAME.get(str(dtype).removeprefix("torch."), DataType.undef)
-    if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
-        try:
-            return FROM_NUMPY.get(np.dtype(dtype).newbyteorder("="), DataType.undef)
-        except TypeError:  # an abstract class such as np.floating, or a dtype without byte order
-            pass
-    return DataType.undef
+    if isinstance(dtype, type) and issubclass(dtype, np.generic):
+        return _BY_NAME.get(dtype.__name__, DataType.undef)
+    if not isinstance(dtype, np.dtype):
+        return DataType.undef
+    if (data_type := FROM_NUMPY.get(dtype) or _BY_NAME.get(dtype.name)) is not None:
+        data_type.to_numpy()  # which enters it in FROM_NUMPY
+    return data_type or DataType.undef
 
 
 def require_data_type(dtype: object, op: str) -> DataType:

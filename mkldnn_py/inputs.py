@@ -3,11 +3,10 @@
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from mkldnn_py import _dlpack
-from mkldnn_py.dtypes import Array, is_real, to_data_type
+from mkldnn_py.dtypes import Array, is_real, numpy_dtype, to_data_type
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
 from mkldnn_py.record import Quantization, make_quantization
 
@@ -72,8 +71,8 @@ def _torch_elements(torch: Any, tensor: Any, op: str) -> tuple[Array, Quantizati
     try:
         return tensor.numpy(force=True), None
     except TypeError:  # NumPy itself lacks the type
-        dtype = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
-        if dtype is None or not tensor.is_floating_point():
+        name = str(tensor.dtype).removeprefix("torch.")
+        if not name.startswith(("bfloat", "float8")):
             raise
     bits = torch.int16 if tensor.element_size() == 2 else torch.uint8
-    return tensor.detach().resolve_neg().view(bits).numpy().view(dtype), None
+    return tensor.detach().resolve_neg().view(bits).numpy().view(numpy_dtype(name)), None

@@ -38,7 +38,7 @@ extensions = {
   '_primitive': [],
   '_runtime': [],
   'descriptor': [],
-  'reorder': ['native/strided_copy.cpp'],
+  'reorder': ['native/strided_copy.cpp', 'native/transpose.cpp'],
   'tensor': [],
 }
 foreach name, sources : extensions

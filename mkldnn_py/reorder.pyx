@@ -1,8 +1,9 @@
 """Move elements from one layout to another, bit for bit.
 
 Splitting each axis at its blocks turns a layout into plain strides, except that a partly filled block
-is shorter than the rest. So a move is a few boxes, each of them a strided copy. oneDNN's JIT reorder
-copies a box where it is exact. Its other reorders pass values through float, so our own loop takes the rest.
+is shorter than the rest. So a move is a few boxes, each of them a strided copy. Our vectorised transposes
+copy a box where the CPU has them, and else oneDNN's JIT reorder. Its other reorders pass values through float,
+so a plain loop takes what is left.
 """
 
 cimport cython
@@ -16,10 +17,12 @@ cimport mkldnn_py._primitive as primitive
 cimport mkldnn_py._runtime as runtime
 cimport mkldnn_py.descriptor as descriptor
 
+import os
 from itertools import product
+from math import prod
 
 from mkldnn_py.cache import shared as cache
-from mkldnn_py.dtypes import FROM_NUMPY, DataType
+from mkldnn_py.dtypes import DataType, to_data_type
 from mkldnn_py.errors import ArgumentError
 
 cnp.import_array()
@@ -35,11 +38,14 @@ cdef extern from "strided_copy.h" namespace "strided" nogil:
         int itemsize
         Axis axes[40]
     void simplify(Box& box)
+    bint is_vectorised(int itemsize)
     void copy(const Box& box, const char* src, char* dst, int threads)
     void copy_bytes(const char* src, char* dst, int64_t size, int threads)
 
 cdef enum:
     SMALL = 16384  # bytes; below this, releasing the GIL or generating code costs more than the copy
+
+cdef bint prefer_onednn = os.environ.get("MKLDNN_PY_REORDER") == "onednn"
 
 
 @cython.final
@@ -136,7 +142,8 @@ cdef list plan(tuple shape, tuple src, src_scale, tuple dst, dst_scale, int item
                     step.box.axes[step.box.rank] = Axis(size, src_stride, dst_stride)
                     step.box.rank += 1
         simplify(step.box)
-        step.jit = jit_reorder(step.box)
+        if prefer_onednn or not is_vectorised(itemsize):
+            step.jit = jit_reorder(step.box)
         steps.append(step)
     return steps
 
@@ -196,12 +203,19 @@ cdef inline bint is_flat(cnp.ndarray array, descriptor.MemoryDesc desc) except -
 
 
 cdef cnp.ndarray new_storage(descriptor.MemoryDesc desc):
+    """Return bytes for `desc` whose padding and gaps are zero."""
     cdef cnp.ndarray data = memory.new_bytes(desc.nbytes)
     cdef char* start = data.data
-    cdef size_t size = desc.nbytes
-    if desc.nbytes != desc.size * desc.itemsize:
-        with nogil:
-            memset(start, 0, size)
+    cdef size_t skip = 0, size = desc.nbytes
+    if desc.nbytes == desc.size * desc.itemsize:
+        return data
+    padded = [axis for axis in range(len(desc.shape)) if desc.shape[axis] != desc.padded_shape[axis]]
+    if len(padded) == 1 and desc.nbytes == prod(desc.padded_shape) * desc.itemsize:
+        count, stride = desc.levels()[padded[0]][-1]
+        if count * stride * desc.itemsize == desc.nbytes:  # the outermost axis: all padding is in its last block
+            skip = (count - 1) * stride * desc.itemsize
+    with nogil:
+        memset(start + skip, 0, size - skip)
     return data
 
 
@@ -239,8 +253,8 @@ def contiguous(cnp.ndarray array not None):
     if cnp.PyArray_ISCARRAY_RO(array):
         return array
     cdef cnp.ndarray result = memory.empty((<object>array).shape, array.descr)
-    data_type = FROM_NUMPY.get(array.descr)
-    if data_type is None or array.ndim > c.DNNL_MAX_NDIMS or cnp.PyArray_NBYTES(array) < SMALL:
+    data_type = to_data_type(array.descr)
+    if data_type is DataType.undef or array.ndim > c.DNNL_MAX_NDIMS or cnp.PyArray_NBYTES(array) < SMALL:
         result[...] = array
     else:
         desc = descriptor.row_major_desc((<object>array).shape, data_type, cnp.PyArray_ITEMSIZE(array))

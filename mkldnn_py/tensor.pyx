@@ -22,7 +22,7 @@ from mkldnn_py.record import field
 
 cnp.import_array()
 
-cdef dict TO_NUMPY = dtypes.TO_NUMPY
+cdef object TO_NUMPY = dtypes.TO_NUMPY
 cdef dict FROM_NUMPY = dtypes.FROM_NUMPY
 cdef Py_ssize_t MAX_RANK = limits.RANK
 

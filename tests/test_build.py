@@ -25,4 +25,13 @@ def test_importing_the_source_folder_explains_itself():
 
 def test_import_loads_no_extra():
     loaded = run_code("print(*sys.modules)").split()
-    assert not {"torch", "onnx", "huggingface_hub", "typer", "rich", "safetensors", "mkldnn_py.packing"} & set(loaded)
+    assert not {
+        "torch",
+        "onnx",
+        "huggingface_hub",
+        "typer",
+        "rich",
+        "safetensors",
+        "ml_dtypes",
+        "mkldnn_py.packing",
+    } & set(loaded)

@@ -75,6 +75,17 @@ def test_gaps_are_zero():
     assert list(tensor.raw) == [1, 0, 2, 0, 0, 3, 0, 4]
 
 
-def test_onednn_reorders_with_a_jit_kernel():
-    log = run_code("mk.from_dense(np.ones((64, 64, 3, 3), np.float32), layout='OIhw8i8o')", ONEDNN_VERBOSE="1")
-    assert ",reorder,jit" in log
+def test_our_transposes_equal_onednns_byte_for_byte():
+    code = """
+        import hashlib
+        rng = np.random.default_rng(0)
+        for shape in [(96, 80, 3, 3), (200, 1100, 1, 1), (70, 45, 5, 5), (2, 64, 56, 56)]:
+            for dtype in (np.float32, np.int8):
+                x = np.frombuffer(rng.bytes(np.prod(shape) * np.dtype(dtype).itemsize), dtype).reshape(shape)
+                for layout in ("ABcd8b8a", "ABcd16b16a", "Acdb24a", "ABcd2b8a4b", "acdb", "cdba"):
+                    t = mk.from_dense(x, layout=layout)
+                    print("bytes", hashlib.sha1(bytes(t.raw) + t.to_dense().tobytes()).hexdigest(), flush=True)
+    """
+    ours, theirs = run_code(code), run_code(code, MKLDNN_PY_REORDER="onednn", ONEDNN_VERBOSE="1")
+    assert theirs.count(",reorder,jit") > 48
+    assert ours.splitlines() == [line for line in theirs.splitlines() if line.startswith("bytes")]

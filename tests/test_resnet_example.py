@@ -37,7 +37,7 @@ def test_the_real_model_in_a_process_without_torch(tmp_path, rng):
     """
     log = run_code(code, SCRIPT, tmp_path, ONEDNN_VERBOSE="1")
     assert re.findall(r"exec,cpu,(\w+)", log) == ["convolution"] * 53 + ["inner_product"]
-    assert log.count("binary_add") == 16
+    assert log.count("sum+eltwise_relu") == 16
     error = np.abs(np.load(tmp_path / "y.npy") - resnet50.pretrained()(torch.tensor(x)).numpy()).max()
     print("largest error", error)
     assert error < 1e-3

@@ -5,36 +5,49 @@ what it writes.
 """
 
 import contextlib
+import functools
 import math
 import mmap
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from mkldnn_py import limits, strict_json
 from mkldnn_py.artifact import files
-from mkldnn_py.dtypes import Array, Shape
+from mkldnn_py.dtypes import Array, Shape, numpy_dtype
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
 from mkldnn_py.geometry import integer
 from mkldnn_py.record import field
 
 ALIGNMENT = 64
 METADATA = "__metadata__"
-DTYPES: dict[str, np.dtype[Any]] = {
-    "BOOL": np.dtype(bool),
-    **{f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
-    **{f"F{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
-    "C64": np.dtype(np.complex64),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
-    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
+_NUMPY_NAMES = {
+    "BOOL": "bool",
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "C64": "complex64",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
 }
-DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_CODES = {name: code for code, name in _NUMPY_NAMES.items()}
+
+
+@functools.lru_cache(maxsize=32)
+def dtype_of(code: str) -> np.dtype[Any]:
+    """Return the dtype that safetensors calls `code`."""
+    if code not in _NUMPY_NAMES:
+        raise ArgumentError(f"its dtype {code[:20]!r} is not one that NumPy can hold")
+    return numpy_dtype(_NUMPY_NAMES[code])
+
+
+def code_of(dtype: np.dtype[Any]) -> str:
+    """Return safetensors' name for `dtype`."""
+    return _CODES[dtype.name]
 
 
 class Entry(NamedTuple):
@@ -109,12 +122,10 @@ def _parse_entry(name: str, data: object) -> Entry:
     try:
         check_text(name, "its name")
         dtype, shape, offsets = field(data, "dtype", str), field(data, "shape", list), field(data, "data_offsets", list)
-        if dtype not in DTYPES:
-            raise ArgumentError(f"its dtype {dtype[:20]!r} is not one that NumPy can hold")
         if len(shape) > 64 or len(offsets) != 2:
             raise ArgumentError("it needs at most 64 axes and exactly two offsets")
         sizes = tuple([integer(size, "shape", "header") for size in shape])
-        entry = Entry(DTYPES[dtype], sizes, integer(offsets[0], "data_offsets", "header"))
+        entry = Entry(dtype_of(dtype), sizes, integer(offsets[0], "data_offsets", "header"))
         if entry.end != offsets[1] or math.prod(filter(None, sizes)) > limits.TENSOR_BYTES:
             raise ArgumentError(f"its offsets do not span shape {sizes} of {dtype}")
     except (ValueError, TypeError) as error:
@@ -148,10 +159,9 @@ def checked_metadata(metadata: object) -> dict[str, str]:
 
 def plain_entry(name: str, dtype: np.dtype[Any], shape: Shape) -> Entry:
     """Return the entry for an array, if safetensors has its type."""
-    native = dtype if dtype.isnative else dtype.newbyteorder("=")
-    if native not in DTYPE_NAMES:
+    if dtype.name not in _CODES:
         raise ArgumentTypeError(f"tensor {name!r} holds {dtype}, which safetensors cannot store")
-    return Entry(native, shape)
+    return Entry(dtype_of(code_of(dtype)), shape)
 
 
 def entry_bytes(array: Array, entry: Entry) -> memoryview:
@@ -177,7 +187,7 @@ def encode_header(entries: Mapping[str, Entry], metadata: Mapping[str, str], siz
     table: dict[str, Any] = {METADATA: metadata} if metadata else {}
     for name, entry in entries.items():
         table[name] = {
-            "dtype": DTYPE_NAMES[entry.dtype],
+            "dtype": code_of(entry.dtype),
             "shape": entry.shape,
             "data_offsets": (entry.start, entry.end),
         }

@@ -52,6 +52,12 @@ def write_at(descriptor: int, data: Any, offset: int) -> None:
         view, offset = view[count:], offset + count
 
 
+def start_writeback(descriptor: int, offset: int, size: int) -> None:
+    """Have the disk work on a finished range while we make the next. Dirty pages stay cached under this advice."""
+    with contextlib.suppress(OSError):
+        os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[int]:
     """Yield the descriptor of a new file, which takes the place of `path` once it is complete and synced.

@@ -39,7 +39,7 @@ class Item(NamedTuple):
             return {"checksum": self.checksum}
         return {
             **self.record.to_json(),
-            "source_dtype": container.DTYPE_NAMES[self.origin.dtype],
+            "source_dtype": container.code_of(self.origin.dtype),
             "source_shape": self.origin.shape,
             "source_swapped": self.origin.swapped,
             "checksum": self.checksum,
@@ -116,10 +116,10 @@ def _decode_item(data: Any, entry: Entry) -> Item:
     known = parse_record(data, entry.nbytes)
     if entry[:2] != packed_entry(known)[:2]:
         raise ArgumentError(f"its entry must be {container.aligned(known.desc.nbytes)} bytes of U8")
-    dtype = container.DTYPES.get(field(data, "source_dtype", str))
+    dtype = container.dtype_of(field(data, "source_dtype", str))
     shape = integers(field(data, "source_shape", list), "source_shape", "record")
     swapped = field(data, "source_swapped", bool)
     squashed = (shape[0] * shape[1], *shape[2:]) if len(shape) == 5 and 0 not in shape else shape
-    if dtype is None or known.shape not in ((shape[::-1],) if swapped else (shape, squashed)):
-        raise ArgumentError("its source dtype or shape does not fit it")
+    if known.shape not in ((shape[::-1],) if swapped else (shape, squashed)):
+        raise ArgumentError("its source shape does not fit it")
     return Item(digits, known, Origin(dtype, shape, swapped))

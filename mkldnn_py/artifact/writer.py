@@ -15,6 +15,8 @@ from mkldnn_py.inputs import as_array
 from mkldnn_py.record import Record
 from mkldnn_py.tensor import Tensor, from_dense, to_record
 
+_PIECE = 2 << 20  # hashed and written while it is in the CPU's cache
+
 
 class Pending(NamedTuple):
     """A tensor that is made only when its turn comes.
@@ -41,7 +43,7 @@ def pending_value(name: str, value: Any) -> Pending:
 
 def origin_of(tensor: Tensor) -> Origin:
     """Return the form that a Tensor unpacks to. Plain safetensors has no scales, so quantized ones become f32."""
-    return Origin(container.DTYPES["F32"] if tensor.quantization else tensor.dtype, tensor.shape)
+    return Origin(container.dtype_of("F32") if tensor.quantization else tensor.dtype, tensor.shape)
 
 
 def write(
@@ -76,10 +78,13 @@ def _write_entry(file: int, offset: int, pending: Pending) -> Item:
     value = pending.make()
     data = value.raw if isinstance(value, Tensor) else container.entry_bytes(value, pending.entry)
     digest = xxhash.xxh3_64()
-    for part in (data, bytes(pending.entry.nbytes - data.nbytes)):
-        digest.update(part)
-        files.write_at(file, part, offset)
-        offset += len(part)
+    pieces = [data[start : start + _PIECE] for start in range(0, data.nbytes, _PIECE)]
+    for piece in (*pieces, memoryview(bytes(pending.entry.nbytes - data.nbytes))):
+        digest.update(piece)
+        files.write_at(file, piece, offset)
+        if piece.nbytes == _PIECE:
+            files.start_writeback(file, offset, _PIECE)
+        offset += piece.nbytes
     return Item(digest.hexdigest(), to_record(value) if isinstance(value, Tensor) else None, pending.origin)
 
 

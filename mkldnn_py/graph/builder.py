@@ -66,7 +66,7 @@ class Graph:
         return tensor if quantization is None else self.op("dequantize", tensor, **quantization._asdict())
 
     def op(self, kind: str, *inputs: LogicalTensor, name: str | None = None, **attributes: Any) -> LogicalTensor:
-        """Add an op and return its output. A `kind` that is not in the table is a wildcard of its first input's form."""
+        """Add an op and return its output. An unknown `kind` is a wildcard with the shape of its first input."""
         self._check_own(str(kind), inputs)
         if not isinstance(kind, str) or not inputs:
             raise ArgumentTypeError("Graph.op: give the op's name, then at least one input")

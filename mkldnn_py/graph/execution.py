@@ -49,7 +49,8 @@ class CompiledPartition:
         inputs = {key: x.with_layout() if x.layout == "any" else x for key, x in inputs.items()}
         outputs = [given.get(x.id, x) for x in partition.outputs]
         try:
-            self._kernel = partition.handle.compile([inputs[key] for key in partition.ports], outputs)
+            ports = [logical.renamed(inputs[key], port) for port, key in partition.ports]
+            self._kernel = partition.handle.compile(ports, outputs)
             self.outputs = tuple(map(_chosen, outputs, self._kernel.outputs()))
         except MemoryError:
             raise
@@ -63,7 +64,7 @@ class CompiledPartition:
         _check_count(self.inputs, values)
         buffers = {x.id: _bytes_of(x, value) for x, value in zip(self.inputs, values, strict=True)}
         buffers |= self._partition.constants
-        results = self._kernel.execute([buffers[key] for key in self._partition.ports])
+        results = self._kernel.execute([buffers[key] for _, key in self._partition.ports])
         pairs = zip(self.outputs, results, strict=True)
         return [Opaque(x, data) if x.layout == "opaque" else logical.view(data, x) for x, data in pairs]
 

@@ -86,9 +86,7 @@ class LogicalTensor:
 
     def with_layout(self, layout: str = "strided", *, strides: Sequence[int] | None = None) -> "LogicalTensor":
         """Return the same value, with its id, in another layout."""
-        other = LogicalTensor(self.shape, self.dtype, layout, strides=strides, constant=self.constant)
-        vars(other)["id"] = self.id
-        return other
+        return renamed(LogicalTensor(self.shape, self.dtype, layout, strides=strides, constant=self.constant), self.id)
 
     def __copy__(self) -> "LogicalTensor":
         other = object.__new__(LogicalTensor)
@@ -103,6 +101,13 @@ def opaque(tensor: LogicalTensor, layout_id: int, nbytes: int) -> LogicalTensor:
     """Return `tensor` in a layout that only oneDNN knows."""
     other = copy.copy(tensor)
     vars(other).update(layout="opaque", strides=None, layout_id=layout_id, nbytes=nbytes)
+    return other
+
+
+def renamed(tensor: LogicalTensor, new_id: int) -> LogicalTensor:
+    """Return `tensor` under another id."""
+    other = copy.copy(tensor)
+    vars(other)["id"] = new_id
     return other
 
 

@@ -8,6 +8,7 @@ from typing import Any, overload
 from mkldnn_py import _graph
 from mkldnn_py.dtypes import Array
 from mkldnn_py.errors import ArgumentError, UnsupportedError
+from mkldnn_py.geometry import Pairs
 from mkldnn_py.graph import logical, quirks
 from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.op import Op
@@ -33,7 +34,7 @@ class Partition:
     outputs: tuple[LogicalTensor, ...]
     reason: str | None
     handle: _graph.Partition | None = dataclasses.field(default=None, repr=False)
-    ports: tuple[int, ...] = dataclasses.field(default=(), repr=False)  # as oneDNN lists the inputs, with repeats
+    ports: Pairs = dataclasses.field(default=(), repr=False)  # oneDNN's id and ours for each input, with repeats
     constants: Mapping[int, Array] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
@@ -77,22 +78,32 @@ class Partitioning(Sequence[Partition]):
         graph, reasons = _graph.Graph(), {}
         tensors = {x.id: x for op in ops for x in op.inputs} | {op.output.id: op.output for op in ops}
         tensors |= {x.id: x for x in self.inputs}
+        unfusable, made = set(quirks.unfusable(ops)), {op.output.id for op in ops}
+        real: dict[int, int] = {}  # the ids of tensors that pass a barrier, which is a wildcard that does nothing
+
+        def past_barrier(x: LogicalTensor) -> LogicalTensor:
+            real[(twin := logical.renamed(x, next(logical.ids))).id] = x.id
+            graph.add(next(logical.ids), "wildcard", [x], [twin], {})
+            return twin
+
         for op in ops:
-            ports = [_known(tensors[x.id]) for x in op.inputs], [_known(op.output)]
-            if op.wildcard or not graph.add(op.id, OPS[op.kind].kind, *ports, op.lowered):
+            inputs = [_known(tensors[x.id]) for x in op.inputs]
+            inputs = [past_barrier(x) if op in unfusable and x.id in made else x for x in inputs]
+            if op.wildcard or not graph.add(op.id, OPS[op.kind].kind, inputs, [_known(op.output)], op.lowered):
                 reasons[op.id] = op.wildcard or "oneDNN refuses its types or attributes"
-                graph.add(op.id, "wildcard", *ports, {})
-        ends = (*self.outputs, *quirks.fusion_barriers(ops))
-        for key in dict.fromkeys(tensor.id for tensor in ends if tensor.id in tensors):
+                graph.add(op.id, "wildcard", inputs, [_known(op.output)], {})
+        for key in dict.fromkeys(tensor.id for tensor in self.outputs if tensor.id in tensors):
             graph.add(next(logical.ids), "end", [_known(tensors[key])], [], {})
         by_id, found = {op.id: op for op in ops}, []
         for handle in graph.partition(fuse) if ops else ():
             supported, members, ins, outs = handle.describe()
             if supported:
-                sides = [tuple(tensors[key] for key in dict.fromkeys(keys)) for keys in (ins, outs)]
+                ports = tuple((key, real.get(key, key)) for key in ins)
+                sources = tuple(tensors[key] for key in dict.fromkeys(key for _, key in ports))
+                results = tuple(tensors[key] for key in dict.fromkeys(outs))
                 own = tuple(by_id.pop(key) for key in sorted(members))
                 constants = {key: self.constants[key] for key in ins if key in self.constants}
-                found.append(Partition(own, sides[0], sides[1], None, handle, tuple(ins), constants))
+                found.append(Partition(own, sources, results, None, handle, ports, constants))
         for op in by_id.values():
             reason = reasons.get(op.id, "oneDNN has no kernel for it outside a fusion")
             found.append(Partition((op,), tuple(dict.fromkeys(op.inputs)), (op.output,), reason))

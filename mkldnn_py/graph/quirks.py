@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
-from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import BINARY, POINTWISE
 
 _CHANNEL_WISE = ("conv", "conv_transpose", "batch_norm")
 
 
-def fusion_barriers(ops: Sequence[Op]) -> Iterator[LogicalTensor]:
-    """Yield the values that must be written to memory, so that no fusion reaches across them."""
+def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
+    """Yield the ops that must not be fused behind the ops that make their inputs."""
     heads: dict[int, set[str]] = {}  # for each value, the ops that it could be a post-op of
     for op in ops:
         inherited = {kind for x in op.inputs for kind in heads.get(x.id, ())}
         heads[op.output.id] = inherited if inherited and op.kind in (*BINARY, *POINTWISE) else {op.kind}
         if op.kind in BINARY and not _fuses_safely(op, inherited):
             heads[op.output.id] = {op.kind}
-            yield from (x for x in op.inputs if x.id in heads)
+            yield op
 
 
 def _fuses_safely(op: Op, heads: set[str]) -> bool:
@@ -31,5 +30,5 @@ def _fuses_safely(op: Op, heads: set[str]) -> bool:
     if other == shape or not varying:
         return True
     if heads == {"matmul"}:
-        return other[-1] > 1
+        return other[-1] > 1 and (len(varying) == 1 or (len(shape) == 4 and 1 not in varying))  # a bias or a mask
     return varying == [1] and heads.issubset(_CHANNEL_WISE)

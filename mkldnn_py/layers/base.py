@@ -15,7 +15,7 @@ from mkldnn_py.geometry import integers
 from mkldnn_py.kernels import PostOp
 from mkldnn_py.layers import chain, integer
 from mkldnn_py.layers.chain import Call, Link
-from mkldnn_py.layers.operator import F32, Operator
+from mkldnn_py.layers.operator import F32, Operator, can_write
 from mkldnn_py.quantization import real_values
 from mkldnn_py.record import GEOMETRY_FIELDS, Quantization, Role, make_role
 from mkldnn_py.tensor import Tensor, lay_out, read_values
@@ -63,6 +63,7 @@ class Layer:
         dense = not isinstance(weight, Tensor) or (weight.role is None and not weight.desc.blocks)
         self._operator = Operator(op, pack_weight(op, source, role, quantization) if dense else weight, role, dense)
         self._call: Call | None = None
+        self._float_weight = self.weight.data_type in FLOATS
         self._bias = self._float_bias = None
         if bias is not None:
             values, scales = read_values(bias, op, "bias")
@@ -149,12 +150,22 @@ class Layer:
         operator = self._operator
         op = operator.name
         attr = _checked(op, attr)
-        x, quantization = self._activation(x)
+        usual = type(x) is np.ndarray and x.dtype is F32 and self._float_weight
+        x, quantization = (x, None) if usual else self._activation(x)
         call = self._call
         if call is None or call.given != x.shape:
             call = self._call = self._shapes(x.shape)
         links = chain.bind(op, attr, call)
         x = x.transpose(call.to_last)
+        if usual and attr.output is None:  # the same as below, in fewer steps
+            if out is None:
+                result = _memory.empty(call.dst, F32)
+                operator.run_float(x, call, self._float_bias, links, result)
+                return result.transpose(call.from_last)
+            if links and operator.accumulates(
+                x, call, self._float_bias, links, _checked_out(op, out, call, DataType.f32)
+            ):
+                return out
         if x.dtype.kind in "iu":
             plain = not links and quantization is None and self.weight.quantization is None
             data_type = DataType.s32 if plain and (self._bias is None or self._bias.dtype != F32) else DataType.f32
@@ -162,7 +173,7 @@ class Layer:
             data_type = FROM_NUMPY[x.dtype]
         final = attr.output[0] if attr.output else data_type
         target = None if out is None else _checked_out(op, out, call, final)
-        in_place = target is not None and _can_write(target, x, links)
+        in_place = target is not None and can_write(target, x, links)
         result = target if target is not None and in_place else _memory.empty(call.dst, F32)
 
         if x.dtype.kind in "iu":
@@ -263,12 +274,6 @@ def _checked_out(op: str, out: Any, call: Call, data_type: DataType) -> Array:
     if out.shape != call.result or not out.flags.writeable:
         raise ArgumentError(f"{op}: out must be writable and have shape {call.result}; it has {out.shape}")
     return np.asarray(out).transpose(call.to_last)
-
-
-def _can_write(target: Array, x: Array, links: list[Link]) -> bool:
-    """Tell whether a kernel may write straight to `target`."""
-    inputs = (x, *(operand for _, operand in links if operand is not None))
-    return target.dtype == F32 and target.flags.carray and not any(np.may_share_memory(target, a) for a in inputs)
 
 
 def _quantized(values: Array, call: Call, data_type: DataType, quantization: Quantization) -> Tensor:

@@ -11,6 +11,7 @@ from mkldnn_py._primitive import Primitive
 from mkldnn_py.casts import cast
 from mkldnn_py.dtypes import FROM_NUMPY, Array, DataType, Shape
 from mkldnn_py.geometry import Pairs
+from mkldnn_py.kernels import PostOp
 from mkldnn_py.layers import chain, integer, planning, repacks
 from mkldnn_py.layers.chain import Call, Link
 from mkldnn_py.layers.planning import Choice
@@ -19,6 +20,7 @@ from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor, stored_bytes, to_record
 
 F32 = np.dtype(np.float32)
+_ADD_FULL, _SUM = PostOp("add", operand="full"), PostOp("sum")
 
 
 class Plan(NamedTuple):
@@ -68,6 +70,24 @@ class Operator:
         plan = self.plan(call.src, FROM_NUMPY[x.dtype], bias is not None, links)
         self._execute(plan, _padded(x, plan.choice.padding, 0), call, bias, links, result)
 
+    def accumulates(self, x: Array, call: Call, bias: Array | None, links: list[Link], result: Array) -> bool:
+        """Run a chain that starts by adding `result` itself, in place, and tell whether there was a kernel for that.
+
+        A residual addition then costs no further pass over memory.
+        """
+        step, operand = links[0]
+        if step != _ADD_FULL or operand is None or not self.weight.desc.size or self.role.kind != "conv":
+            return False
+        rest = [(_SUM, None), *links[1:]]
+        if operand.__array_interface__["data"][0] != result.__array_interface__["data"][0] or not can_write(
+            result, x, rest
+        ):
+            return False
+        plan = self.plan(call.src, FROM_NUMPY[x.dtype], bias is not None, rest)
+        if plan.choice.fused:
+            self._execute(plan, _padded(x, plan.choice.padding, 0), call, bias, rest, result)
+        return plan.choice.fused > 0
+
     def run_integer(self, x: Array, zero_point: int, call: Call, links: list[Link], result: Array) -> Array | None:
         """Compute `result` from the exact sums for u8 input.
 
@@ -115,6 +135,12 @@ class Operator:
             if not quiet:
                 repacks.warn(self.name, self.weight, self.role, desc, call.src, plan.choice.repack or "", 5)
         return data
+
+
+def can_write(target: Array, x: Array, links: list[Link]) -> bool:
+    """Tell whether a kernel may write straight to `target`."""
+    inputs = (x, *[operand for _, operand in links if operand is not None])
+    return target.dtype == F32 and target.flags.carray and not any(np.may_share_memory(target, a) for a in inputs)
 
 
 def _padded(x: Array, padding: Pairs | None, value: int) -> Array:

@@ -19,6 +19,8 @@ struct Box {
 
 // Drops axes of size 1, sorts the others and joins those that are adjacent on both sides.
 void simplify(Box &box) noexcept;
+// Tells whether this CPU has a vectorised transpose for elements of this size.
+bool is_vectorised(int itemsize) noexcept;
 // Copies a simplified box. Neither pointer needs any alignment.
 void copy(const Box &box, const char *src, char *dst, int threads) noexcept;
 void copy_bytes(const char *src, char *dst, int64_t size, int threads) noexcept;

@@ -1,5 +1,6 @@
 """Run a traced module with post-ops fused, and with activations channels-last between its layers."""
 
+import functools
 import inspect
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from mkldnn_py.torch import patterns, tracing
 from mkldnn_py.torch.modules import PackedLayer, runs_packed
 from mkldnn_py.torch.tensors import in_format, is_channels_last
 from mkldnn_py.torch.tracing import Signature, callee
+
+_NO_STEPS = Attr()
 
 
 class Step(NamedTuple):
@@ -45,6 +48,17 @@ class Program:
         self._dead: list[list[fx.Node]] = [[] for _ in self.steps]
         for source, index in last_uses.items():
             self._dead[index].append(source)
+        made = {step.nodes[-1] for step in self.steps if step.layer is not None}
+        # A residual may be overwritten if a layer made it, and only layers have read it, for the last time here.
+        self._spare = {
+            step.nodes[0]: residual
+            for step, dead in zip(self.steps, self._dead, strict=True)
+            if step.post_ops
+            and isinstance(residual := step.post_ops[0], fx.Node)
+            and residual in made
+            and residual in dead
+            if all(user is step.nodes[1] or patterns.layer_of(user) for user in residual.users)
+        }
 
     def _accepts(self, user: fx.Node, value: fx.Node) -> bool:
         """Tell whether `user` may be given `value` in another memory format than the dense model's."""
@@ -93,7 +107,8 @@ class Program:
             return
         if rest and (attr := _attr(step, x, values)) is not None:
             try:
-                result, rest = layer.run(x, attr), []
+                spare = step.nodes[0] in self._spare and x.dtype is torch.float32
+                result, rest = layer.run(x, attr, out=attr.steps[0].values() if spare else None), []
             except ArgumentError:  # the other side of the addition is the larger one, say
                 result = None
         done = step.nodes[-1 - len(rest)]
@@ -127,13 +142,18 @@ def _resolve(argument: Any, values: dict[fx.Node, Any]) -> Any:
     return fx.node.map_arg(argument, values.__getitem__)
 
 
+@functools.lru_cache(maxsize=64)
+def _alone(eltwise: patterns.Eltwise) -> Attr:
+    return _NO_STEPS.eltwise(*eltwise)
+
+
 def _attr(step: Step, x: torch.Tensor, values: dict[fx.Node, Any]) -> Attr | None:
-    attr = Attr()
+    attr = _NO_STEPS
     for post_op in step.post_ops:
         if not isinstance(post_op, fx.Node):
-            attr = attr.eltwise(*post_op)
+            attr = _alone(post_op) if attr is _NO_STEPS else attr.eltwise(*post_op)
         elif runs_packed(other := values[post_op]) and other.dtype is x.dtype and not other.requires_grad:
-            attr = attr.binary("add", other)
+            attr = attr.sum(other)
         else:
             return None
     return attr

@@ -143,7 +143,9 @@ class PackedLayer(nn.Module):
         """Tell whether the dense layer would return the channels-last format."""
         return self._shared.channels_last or (input_is and vars(self).get("padding_mode") != "circular")
 
-    def run(self, x: torch.Tensor, attr: Attr | None = None, output_size: list[int] | None = None) -> torch.Tensor:
+    def run(
+        self, x: torch.Tensor, attr: Attr | None = None, output_size: list[int] | None = None, out: Array | None = None
+    ) -> torch.Tensor:
         """Return the result with channels-last memory. `attr` needs an input for which `runs_packed` holds."""
         layer, this = self.layer, vars(self)
         if this.get("padding_mode", "zeros") != "zeros":
@@ -156,8 +158,10 @@ class PackedLayer(nn.Module):
             return self._run_dense(x, layer)
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
             raise UnsupportedError(_INFERENCE_ONLY)
-        values: Array | torch.Tensor = x.numpy(force=True) if x.dtype is torch.float32 else x
-        result = from_array(layer(values, attr))
+        values: Array | torch.Tensor = (
+            x.numpy() if x.dtype is torch.float32 and not (x.requires_grad or x.is_neg()) else x
+        )
+        result = from_array(layer(values, attr, out=out))
         if x.requires_grad and torch.is_grad_enabled():
             return _NoGradient.apply(x, [result])  # type: ignore[no-any-return]
         return result

@@ -87,6 +87,17 @@ def test_chains(rng):
 
 
 @given(seeds)
+def test_a_residual_in_place(rng):
+    case = random_case(rng)
+    x, weight, bias = normal(rng, *case.input), random_weight(rng, case), normal(rng, case.outputs)
+    layer = make(rng, case, weight, bias)
+    residual = layer(-2 * x)
+    expected = (case.expected(x, weight, bias) + f64(residual)).relu()
+    assert layer(x, mk.Attr().sum(residual).eltwise("relu"), out=residual) is residual
+    assert_close(residual, expected)
+
+
+@given(seeds)
 def test_narrow_floats(rng):
     case = random_case(rng)
     narrow = [BF16, np.dtype(np.float16)][rng.integers(2)]

@@ -1,0 +1,22 @@
+// Vectorised transposes of a matrix whose rows and columns are found through tables. They only move bits.
+#pragma once
+
+#include <cstdint>
+
+namespace transpose {
+
+constexpr int kMaxRows = 64, kMaxColumns = 1152;
+
+// Element (r, c) goes from src + row_offsets[r] + c * itemsize to dst + column_offsets[c] + r * itemsize.
+// There are at least 8 rows and 8 columns.
+struct Tables {
+    int rows, columns;
+    int64_t row_offsets[kMaxRows], column_offsets[kMaxColumns];
+};
+
+using Kernel = void (*)(const Tables &tables, const char *src, char *dst);
+
+// Returns this CPU's kernel for elements of 1, 2 or 4 bytes, or nullptr.
+Kernel kernel_for(int itemsize) noexcept;
+
+}  // namespace transpose
