@@ -2,6 +2,7 @@
 PYTHON ?= python3
 # auto, system, bundled, or the prefix of a oneDNN installation
 ONEDNN ?= auto
+FUZZ_SECONDS ?= 600
 
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
@@ -10,9 +11,10 @@ PIP := $(PY) -m pip install --quiet
 BUILD := $(PIP) --no-build-isolation --no-deps --force-reinstall .
 SOURCES := meson.build meson.options pyproject.toml tools/locate_dependencies.py \
 	$(shell find mkldnn_py -name __pycache__ -prune -o -print)
+PYTEST = --basetemp=build/tmp-$@ -o cache_dir=build/cache-$@
 CONDA := $(CURDIR)/build/conda
 
-.PHONY: demo install test test-large test-system lint bench fusion-table clean
+.PHONY: demo install test test-large test-system sanitize lint fuzz dist test-dist bench fusion-table clean
 
 demo: install
 	$(PY) examples/demo.py build/demo
@@ -20,14 +22,32 @@ demo: install
 install: $(VENV)/installed-$(subst /,_,$(ONEDNN))
 
 test: install $(VENV)/has-test
-	$(PY) -m pytest $(ARGS)
+	$(PY) -m pytest $(PYTEST) $(ARGS)
 
 test-large: install $(VENV)/has-test $(VENV)/has-bench
 	$(PY) -m pytest -m large $(ARGS)
 
 # The same tests against conda-forge's oneDNN 3.12, which needs its own libstdc++.
 test-system: build/site-system $(VENV)/has-test
-	LD_LIBRARY_PATH=$(CONDA)/lib PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(ARGS)
+	LD_LIBRARY_PATH=$(CONDA)/lib PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) $(ARGS)
+
+# oneDNN's own code is not instrumented, so the reruns under other instruction sets would add nothing.
+sanitize: build/site-sanitize $(VENV)/has-test
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2 UBSAN_OPTIONS=halt_on_error=1 \
+	PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) --capture=sys --ignore=tests/test_instruction_sets.py $(ARGS)
+
+fuzz: install $(VENV)/has-fuzz
+	for parser in artifact record plan layout; do \
+		$(PY) tests/safety/parsers.py $$parser -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/ || exit; done
+
+# From the last commit.
+dist: $(VENV)/has-dist
+	rm -rf dist
+	$(PY) -m build
+
+test-dist: dist $(VENV)/has-test
+	tools/check_dist.sh $(VENV)/bin/python $(VENV)/lib/python3*/site-packages
 
 lint: install $(VENV)/has-test
 	ruff check .
@@ -71,5 +91,10 @@ $(CONDA)/lib/libdnnl.so.3:
 build/site-system: $(SOURCES) $(VENV)/has-build | $(CONDA)/lib/libdnnl.so.3
 	rm -rf $@
 	LD_LIBRARY_PATH=$(CONDA)/lib $(BUILD) --target $@ -Cbuild-dir=build/system -Csetup-args=-Donednn=$(CONDA)
+
+build/site-sanitize: $(SOURCES) $(VENV)/has-build
+	rm -rf $@
+	$(BUILD) --target $@ -Cbuild-dir=build/sanitize -Csetup-args=-Donednn=$(ONEDNN) -Csetup-args=-Doptimization=0 \
+		-Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
 
 .PRECIOUS: $(VENV)/has-%

@@ -41,8 +41,6 @@ cdef class MemoryDesc:
     """
 
     def __init__(self, shape, dtype, layout=None, *, strides=None, blocks=()):
-        if self.shape is not None:
-            raise ArgumentTypeError("a MemoryDesc is immutable")
         shape = integers(shape, "shape", OP)
         data_type = require_data_type(dtype, OP)
         blocks = _checked_blocks(blocks, len(shape))
@@ -80,6 +78,8 @@ cdef class MemoryDesc:
         if extent * itemsize > limits.TENSOR_BYTES:
             raise ArgumentError(f"{OP}: strides {strides} are too large for shape {shape}")
 
+        if self.shape is not None:  # last, as checking the arguments can run the caller's code
+            raise ArgumentTypeError("a MemoryDesc is immutable")
         self.padded_shape, self.strides, self.blocks, self._order = padded, strides, blocks, order
         self.data_type, self.itemsize, self.size = data_type, itemsize, prod(shape)
         self.nbytes = extent * itemsize if self.size else 0

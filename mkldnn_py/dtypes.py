@@ -39,7 +39,8 @@ class DataType(enum.Enum):
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """Return a dtype of NumPy or of ml_dtypes, which is slow to import and so waits until it is needed."""
-    return np.dtype(getattr(np, name, None) or getattr(importlib.import_module("ml_dtypes"), name))
+    scalar: type[np.generic] = getattr(np, name, None) or getattr(importlib.import_module("ml_dtypes"), name)
+    return np.dtype(scalar)
 
 
 _NUMPY_NAMES = {

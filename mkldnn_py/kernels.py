@@ -59,8 +59,10 @@ def make_problem(op: str, geometry: Geometry, weight: Shape, src: Shape) -> Prob
     given = src[2:]
     pads = geometry.pads(weight, given)
     padded = [size + sum(pair) for size, pair in zip(given, pads, strict=True)]
-    if 4 * max(src[1] * math.prod(padded), math.prod(dst[1:])) > limits.SAMPLE_BYTES or src[0] > limits.SAMPLE_BYTES:
+    if 4 * max(src[1] * math.prod(padded), math.prod(dst[1:])) > limits.SAMPLE_BYTES:
         raise UnsupportedError(f"{op}: input {src} with output {dst} is past oneDNN's 2 GiB for one sample")
+    if max(src[0] * src[1] * math.prod(padded), math.prod(dst), math.prod(weight)) > limits.KERNEL_ELEMENTS:
+        raise UnsupportedError(f"{op}: input {src}, weight {weight} or output {dst} is past oneDNN's 2**31 elements")
     pads = tuple((before, after - extra) for (before, after), extra in zip(pads, geometry.output_padding, strict=True))
     weights = stored_shape(weight, geometry.groups, geometry.transposed)
     shapes = (src, weights, dst, geometry.stride, geometry.dilation)
@@ -171,7 +173,7 @@ def weight_layout(op: str, role: Role, weight: Shape, data_type: DataType) -> Me
 
 def _choose_layout(op: str, role: Role, weight: Shape, data_type: DataType) -> MemoryDesc:
     geometry, src = typical_call(role, weight)
-    if 0 not in weight:
+    if 0 < math.prod(weight) <= limits.KERNEL_ELEMENTS:
         problem = make_problem(op, geometry, weight, src)
         for src_type, weight_type in compute_types(data_type):
             chosen = None

@@ -11,8 +11,10 @@ PADDING_ALLOWANCE: Final = 2**22
 # oneDNN's kernels do much of their index arithmetic in 32 bits.
 GEOMETRY: Final = 2**20
 SAMPLE_BYTES: Final = 2**31 - 1
+KERNEL_ELEMENTS: Final = 2**31 - 1
 
 HEADER_BYTES: Final = 64 * 2**20
 NESTING: Final = 32
 TENSORS: Final = 100_000
-JSON_CONTAINERS: Final = 2_000_000
+JSON_TOKENS: Final = 4_000_000  # brackets, commas and strings
+HEADER_TOKENS: Final = 24 * TENSORS

@@ -9,14 +9,14 @@ import numpy as np
 from mkldnn_py import limits
 from mkldnn_py.errors import ArgumentError
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
 
 
-def loads(text: str) -> dict[str, Any]:
+def loads(text: str, tokens: int = limits.JSON_TOKENS) -> dict[str, Any]:
     """Parse a JSON object. Every fault is a `ValueError`."""
-    _check_structure(text.encode("utf-8", "surrogatepass"))
+    check_structure(text.encode("utf-8", "surrogatepass"), tokens)
     value = json.loads(text, object_pairs_hook=_without_repeats)
     if not isinstance(value, dict):
         raise ArgumentError(f"expected a JSON object, not {reprlib.repr(value)}")
@@ -35,17 +35,15 @@ def dumps(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def _check_structure(data: bytes) -> None:
-    """Count and nest the brackets outside strings, before the parser spends stack and memory on them."""
+def check_structure(data: bytes, tokens: int = limits.JSON_TOKENS) -> None:
+    """Count and nest what lies outside strings, before the parser spends stack and memory on it."""
     if len(data) > limits.HEADER_BYTES:
         raise ArgumentError(f"{len(data):,} bytes of JSON are past the limit of {limits.HEADER_BYTES:,}")
     marks = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
-    if marks.size > 8 * limits.JSON_CONTAINERS:
-        raise ArgumentError("its JSON has more brackets and strings than the limit allows")
-    changes = _DEPTH_CHANGE[marks][~np.logical_xor.accumulate(marks == ord('"'))]
-    if np.count_nonzero(changes) > 2 * limits.JSON_CONTAINERS:
-        raise ArgumentError(f"its JSON has more lists and objects than the limit of {limits.JSON_CONTAINERS:,}")
-    if np.cumsum(changes, dtype=np.int32).max(initial=0) > limits.NESTING:
+    outside = marks[~np.logical_xor.accumulate(marks == ord('"'))]
+    if outside.size > tokens:
+        raise ArgumentError(f"its JSON has more brackets, commas and strings than the limit of {tokens:,}")
+    if np.cumsum(_DEPTH_CHANGE[outside], dtype=np.int32).max(initial=0) > limits.NESTING:
         raise ArgumentError(f"its JSON nests deeper than the limit of {limits.NESTING}")
 
 

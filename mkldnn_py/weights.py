@@ -1,16 +1,20 @@
 """Reorder weights into the layouts that oneDNN's kernels read."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mkldnn_py import _runtime, cache
 from mkldnn_py.dtypes import FLOATS, Array, Shape, to_data_type
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.geometry import IntsLike, PaddingLike, integer
 from mkldnn_py.kernels import weight_layout
 from mkldnn_py.record import Quantization, Role, make_role
 from mkldnn_py.tensor import Tensor, elements, lay_out
+
+_PLAIN_NUMBERS = re.compile(r"[\d ,()\[\]]*(None\))?")
 
 
 def reorder_conv1d_weight(
@@ -127,8 +131,16 @@ def _reorder_conv(
         quantization = quantization and _squashed_quantization(quantization, groups, shape[0] // groups)
     if source.ndim != rank + 2:
         raise ArgumentError(f"{op}: weight must have {rank + 2} axes (out, in/groups, kernel...), not {source.shape}")
-    geometry = {"padding": padding, "stride": stride, "dilation": dilation, "groups": groups}
-    return pack_weight(op, source, make_role(op, "conv", source.shape, input_size, **geometry), quantization)
+    # Checking the arguments costs more than packing a small weight. Their text tells 1 from True and 1.0.
+    text = repr((padding, stride, dilation, groups, input_size))
+    key = ("role", text, source.shape, source.dtype, _runtime.thread_count())
+    if (known := cache.shared.get(key)) is None:
+        geometry = {"padding": padding, "stride": stride, "dilation": dilation, "groups": groups}
+        role = make_role(op, "conv", source.shape, input_size, **geometry)
+        known = role, weight_layout(op, role, source.shape, to_data_type(source.dtype))
+        if _PLAIN_NUMBERS.fullmatch(text):
+            cache.shared.put(key, known)
+    return lay_out(source, known[1], known[0].groups, False, known[0], quantization)
 
 
 def weight_elements(op: str, weight: Any, dtype: object) -> tuple[Tensor | Array, Quantization | None]:

@@ -81,7 +81,7 @@ class Container:
             raise ArgumentError(f"it is truncated inside its header, at byte {len(data):,} of {self._start:,}")
         self.header = bytes(data[: self._start])
         self._data = data[self._start :]
-        table = strict_json.loads(self.header[8:].decode())
+        table = strict_json.loads(self.header[8:].decode(), limits.HEADER_TOKENS)
         metadata = table.pop(METADATA, None)
         self.metadata = checked_metadata({} if metadata is None else metadata)
         check_count(len(table))
@@ -192,6 +192,7 @@ def encode_header(entries: Mapping[str, Entry], metadata: Mapping[str, str], siz
             "data_offsets": (entry.start, entry.end),
         }
     text = strict_json.dumps(table).encode()
+    strict_json.check_structure(text, limits.HEADER_TOKENS)  # so as never to write what we would not read
     size = size or aligned(8 + len(text))
     if not 8 + len(text) <= size <= limits.HEADER_BYTES:
         raise ArgumentError(f"a header of {len(text):,} bytes is past the limit of {min(size, limits.HEADER_BYTES):,}")

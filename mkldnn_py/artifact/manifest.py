@@ -73,6 +73,7 @@ def encode(manifest: Manifest, entries: Mapping[str, Entry], metadata: Mapping[s
             "tensors": {name: item.to_json() for name, item in manifest.items.items()},
         }
     )
+    strict_json.check_structure(text.encode())
     header = container.encode_header(entries, {KEY: text, **metadata}, size)
     return header.replace(NO_CHECKSUM.encode(), record.checksum(header).encode(), 1)
 

@@ -124,7 +124,8 @@ class Executable:
             return steps
         parts = self.partitions
         layouts = {x.id: x if x.layout == "strided" else x.with_layout() for x in (*parts.outputs, *parts.inputs)}
-        steps, last_uses = [], {}
+        steps = []
+        last_uses: dict[int, list[int]] = {}
         for partition in parts:
             ports = [layouts[x.id] for x in (*partition.inputs, *partition.outputs) if x.id in layouts]
             steps.append((compiled := CompiledPartition(partition, ports), []))

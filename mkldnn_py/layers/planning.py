@@ -1,5 +1,6 @@
 """Find the kernel that runs a call from a weight as it is stored, or the layout to repack it to."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -78,6 +79,12 @@ def choose(
         return next((choice for choice in options if place(choice.desc) == wanted), None)
 
     here = placement(weight.desc, weight.groups, weight.transposed)
+    if role.kind == "conv" and problems[0].weight_type is stored and not (weight.role and weight.role.input_size):
+        # Where both kernels take a general layout, the direct one is better for inputs of many sizes:
+        # oneDNN 3.2 never frees the code that it generates for the other.
+        for choice in itertools.islice(_options(problems[0], pad_first, False), 2):
+            if choice.request.kernel.startswith("jit") and choice.fused == len(post_ops) and place(choice.desc) == here:
+                return choice
     for slow in (False, True):  # a reference kernel only where oneDNN has nothing else
         for problem in problems:
             if problem.weight_type is stored and (choice := find(problem, here, slow)):

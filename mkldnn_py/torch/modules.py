@@ -163,7 +163,7 @@ class PackedLayer(nn.Module):
         )
         result = from_array(layer(values, attr, out=out))
         if x.requires_grad and torch.is_grad_enabled():
-            return _NoGradient.apply(x, [result])  # type: ignore[no-any-return]
+            return _NoGradient.apply(x, [result])  # type: ignore[no-any-return, no-untyped-call]
         return result
 
     def _run_dense(self, x: torch.Tensor, layer: Layer) -> torch.Tensor:

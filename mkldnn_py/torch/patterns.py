@@ -17,17 +17,21 @@ Eltwise = tuple[Any, ...]  # the arguments of Attr.eltwise
 _ACTIVATIONS: dict[str, tuple[type[nn.Module], tuple[str, ...], Any]] = {
     "relu": (nn.ReLU, ("inplace",), lambda: ("relu",)),
     "relu6": (nn.ReLU6, ("inplace",), lambda: ("clip", 0, 6)),
-    "leaky_relu": (nn.LeakyReLU, ("negative_slope", "inplace"), lambda negative_slope=0.01: ("relu", negative_slope)),
-    "elu": (nn.ELU, ("alpha", "inplace"), lambda alpha=1: ("elu", alpha)),
+    "leaky_relu": (
+        nn.LeakyReLU,
+        ("negative_slope", "inplace"),
+        lambda **given: ("relu", given.get("negative_slope", 0.01)),
+    ),
+    "elu": (nn.ELU, ("alpha", "inplace"), lambda **given: ("elu", given.get("alpha", 1))),
     "hardtanh": (
         nn.Hardtanh,
         ("min_val", "max_val", "inplace"),
-        lambda min_val=-1, max_val=1: ("clip", min_val, max_val),
+        lambda **given: ("clip", given.get("min_val", -1), given.get("max_val", 1)),
     ),
     "gelu": (
         nn.GELU,
         ("approximate",),
-        lambda approximate="none": ({"none": "gelu", "tanh": "gelu_tanh"}[approximate],),
+        lambda **given: ({"none": "gelu", "tanh": "gelu_tanh"}[given.get("approximate", "none")],),
     ),
     "silu": (nn.SiLU, ("inplace",), lambda: ("silu",)),
     "mish": (nn.Mish, ("inplace",), lambda: ("mish",)),

@@ -1,15 +1,13 @@
-import os
-
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import run_code
+from support import not_sanitized, run_code
 
 import mkldnn_py as mk
 
 
-@pytest.mark.skipif("asan" in os.getenv("LD_PRELOAD", ""), reason="AddressSanitizer holds freed memory back")
+@not_sanitized
 @pytest.mark.parametrize("write", [save_file, torch.save, mk.pack], ids=["safetensors", "torch", "artifact"])
 def test_memory_does_not_grow_with_the_model(tmp_path, write):
     write({f"w{index}": torch.ones(512, 256, 3, 3) for index in range(40)}, tmp_path / "source")  # 189 MB

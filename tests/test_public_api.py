@@ -1,0 +1,41 @@
+"""A program written against a release must keep working: lines are added to public_api.txt, never changed."""
+
+import inspect
+from pathlib import Path
+
+import typer
+
+import mkldnn_py
+import mkldnn_py.graph
+import mkldnn_py.torch
+from mkldnn_py.cli.commands import app
+
+
+def signature(function):
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ""
+    return str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters]))
+
+
+def describe():
+    for module in (mkldnn_py, mkldnn_py.graph, mkldnn_py.torch):
+        for name in module.__all__:
+            value, label = getattr(module, name), f"{module.__name__}.{name}"
+            is_plain = not isinstance(value, type) or not issubclass(value, (Exception, mkldnn_py.DataType))
+            yield label + (signature(value) if is_plain else "")
+            bases = [base for base in getattr(value, "__mro__", ()) if base.__module__.startswith("mkldnn_py")]
+            for member in {key for base in bases for key in vars(base) if key[0] != "_" or key == "__call__"}:
+                yield f"{label}.{member}{signature(getattr(value, member, None))}"
+    for name, command in typer.main.get_command(app).commands.items():
+        yield from (f"mkldnn-py {name} {option}" for parameter in command.params for option in parameter.opts)
+    yield from (f"mkldnn_py.graph.Graph.{name}" for name in mkldnn_py.graph.ops.OPS)
+
+
+def test_the_public_names_and_signatures_are_pinned():
+    assert sorted(describe()) == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+
+
+if __name__ == "__main__":
+    print(*sorted(describe()), sep="\n")
