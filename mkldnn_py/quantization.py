@@ -108,5 +108,7 @@ def _fit(op: str, values: Array, axis: int | None, low: int, high: int, zero: Ar
             scale = np.fmax(most / (high - zero), least / -(zero - max(low, -high)).astype(np.float64))
     if np.isinf(scale).any():
         raise ArgumentError(f"{op}: zero_point leaves no room for the values on one side of 0")
-    scale = np.where(scale > 0, np.maximum(scale, np.finfo(np.float32).tiny), 1).astype(np.float32)
+    scale = np.where(scale > 0, np.maximum(scale, np.finfo(np.float32).tiny), np.finfo(np.float32).eps).astype(
+        np.float32
+    )
     return scale, np.clip(np.rint(low - least / scale), low, high).astype(np.int64) if zero is None else zero

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.artifact.manifest import Origin
-from mkldnn_py.casts import dequantize_array
-from mkldnn_py.dtypes import Array, Shape
+from mkldnn_py.casts import cast, dequantize_array
+from mkldnn_py.dtypes import Array, DataType, Shape, to_data_type
 from mkldnn_py.packing.weight import Weight
 from mkldnn_py.record import Record
 from mkldnn_py.tensor import Tensor
@@ -35,6 +35,7 @@ class Checkpoint:
     metadata: dict[str, str] = dataclasses.field(default_factory=dict)
     left_out: list[str] = dataclasses.field(default_factory=list)
     extensions: dict[str, Any] = dataclasses.field(default_factory=dict)
+    path: str | None = None
 
 
 def tensor_member(known: Record, origin: Origin, load: Callable[[], Tensor], identity: Hashable) -> Member:
@@ -46,8 +47,17 @@ def tensor_member(known: Record, origin: Origin, load: Callable[[], Tensor], ide
     return Member(origin.dtype, origin.shape, lambda: _restore(load(), origin), identity, weight, (known, origin, load))
 
 
-def _restore(tensor: Tensor, origin: Origin) -> Array:
+def source_values(tensor: Tensor, origin: Origin) -> Array:
+    """Return the numbers that a Tensor stands for, with the axes that they had in its source."""
     dense = tensor.to_dense()
     if tensor.quantization is not None:
         dense = dequantize_array(dense, tensor.quantization)
-    return (dense.T if origin.swapped else dense).reshape(origin.shape).astype(origin.dtype, copy=False)
+    return (dense.T if origin.swapped else dense).reshape(origin.shape)
+
+
+def _restore(tensor: Tensor, origin: Origin) -> Array:
+    values, data_type = source_values(tensor, origin), to_data_type(origin.dtype)
+    if data_type is DataType.f16 and values.dtype != origin.dtype:  # rounding may have carried its extremes past it
+        largest = float(np.finfo(np.float16).max)
+        values = np.where(np.isinf(values := values.astype(np.float32)), values, values.clip(-largest, largest))
+    return values.astype(origin.dtype) if data_type is DataType.undef else cast(values, data_type, "unpack")

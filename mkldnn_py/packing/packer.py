@@ -1,6 +1,7 @@
 """Pack a checkpoint into an artifact, one tensor at a time."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from mkldnn_py.casts import cast
 from mkldnn_py.dtypes import FLOATS, Array, DataType, to_data_type
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.packing import plan_file, planner, precision, target
-from mkldnn_py.packing.checkpoint import Member
+from mkldnn_py.packing.checkpoint import Member, source_values
 from mkldnn_py.packing.precision import Loss
 from mkldnn_py.packing.sources import open_source
 from mkldnn_py.packing.sources.onnx_file import InputShapes
@@ -61,7 +62,7 @@ def pack(
         A safetensors, PyTorch, ``.npz`` or ONNX file, an index of shards, a model folder, an artifact,
         ``hf://owner/name[/file]``, or a dict of arrays.
     output
-        It may be the source's own path.
+        It may be the source's own path, unless a part of the source would be left out.
     dtype : {"f32", "bf16", "f16", "s8"}, optional
         The type to store packed weights in. s8 has a scale for each output channel.
     plan : path or dict, optional
@@ -84,6 +85,10 @@ def pack(
     """
     output = files.as_path(output, "output")
     checkpoint = open_source(source, input_shapes)
+    if checkpoint.left_out and checkpoint.path and os.path.exists(output) and os.path.samefile(checkpoint.path, output):
+        raise ArgumentError(
+            f"{output}: replacing the source would lose {checkpoint.left_out[0]}; choose another output"
+        )
     proposed = planner.proposals(checkpoint)
     given = plan_file.Plan(proposed, {}) if plan is None else plan_file.read(plan, proposed)
     weights = planner.adjust(given.weights, dtype, reduce_range, include, exclude)
@@ -131,13 +136,16 @@ def _packed(name: str, member: Member, weight: Weight, errors: dict[str, Loss]) 
     axis = precision.scale_axis(transposed, known.groups)
 
     def from_values() -> Tensor:
-        values, quantization = oriented(source := member.read(), weight.shape, weight.swapped), None
+        source = member.read() if member.stored is None else source_values(member.stored[2](), member.stored[1])
+        values, quantization = oriented(source, weight.shape, weight.swapped), None
         if to_data_type(source.dtype) is not weight.data_type:
             values, quantization, errors[name] = precision.convert(
                 name, values, weight.data_type, axis, weight.reduce_range
             )
         return lay_out(cast(values, weight.data_type, name), *known[1:5], quantization)
 
+    if weight.reduce_range and to_data_type(member.dtype) is DataType.s8:
+        raise ArgumentError(f"tensor {name!r}: reduce_range cannot narrow integers that have no scales")
     make: Callable[[], Tensor] = from_values
     scales = None
     if member.stored is not None and _holds(member.stored[0], member.stored[1], weight):

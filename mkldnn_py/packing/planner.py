@@ -36,11 +36,16 @@ def plan(
     `source` may itself be a plan, whose layouts are then chosen anew for this machine, without the weights.
     The other arguments are those of `pack`.
     """
+    if (
+        output is not None
+        and os.path.isfile(files.as_path(output))
+        and os.path.getsize(output)
+        and not _is_plan(output)
+    ):
+        raise ArgumentError(f"{output}: the plan would replace a file that is not a plan; choose another output")
     if not _is_plan(source):
         found = proposals(open_source(source, input_shapes))
         weights = {name: weight for name, weight in found.items() if _can_be_marked(weight)}
-        if output is not None and isinstance(source, (str, os.PathLike)) and _same_file(source, output):
-            raise ArgumentError(f"{output}: the plan would replace the checkpoint; choose another output")
     elif input_shapes:
         raise ArgumentError("input shapes apply to ONNX models only; in a plan, set input_size")
     else:
@@ -49,10 +54,6 @@ def plan(
     if output is not None:
         plan_file.write(data, files.as_path(output, "output"))
     return data
-
-
-def _same_file(first: files.PathLike, second: files.PathLike) -> bool:
-    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 
 def _is_plan(source: Any) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mkldnn_py.artifact import container, files, load
 from mkldnn_py.casts import cast
-from mkldnn_py.dtypes import Array
+from mkldnn_py.dtypes import Array, DataType
 from mkldnn_py.errors import ArgumentError, ArtifactError
 from mkldnn_py.packing.checkpoint import Member
 from mkldnn_py.packing.packer import oriented
@@ -67,8 +67,9 @@ def _difference(name: str, ours: Member | None, theirs: Member | None) -> str | 
                 values = cast(values, data_type, name)
             else:
                 scale, zero_point, axis = known.quantization
-                values = quantize_array(name, values, scale, zero_point, data_type, axis, False)[0]
-            count = _count_differences(load_tensor().to_dense(), values)
+                # In 32 bits, so that saturation cannot hide a difference.
+                values = quantize_array(name, values, scale, zero_point, DataType.s32, axis, False)[0]
+            count = _count_differences(load_tensor().to_dense(values.dtype), values)
         except ArgumentError:  # NaN, which no integer matches
             pass
     return f"differs from the source in {count:,} of {expected.size:,} values" if count else None

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import fx, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
 from mkldnn_py import _runtime, cache
 from mkldnn_py.text import table
@@ -16,6 +18,7 @@ from mkldnn_py.torch.partitioned import Program
 
 _MAX_PROGRAMS = 16  # for one captured graph; each holds its own packed weights
 _tokens = itertools.count()
+_steps: Any = WeakIdKeyDictionary()
 
 
 class _Weights:
@@ -34,8 +37,19 @@ class _Weights:
         return self.are(tensors)
 
 
+def _count_steps(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+    """Note the steps of fused optimizers, which leave version counters alone."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"] if group.get("fused") else ():
+            _steps[parameter] = _steps.get(parameter, 0) + 1
+
+
+register_optimizer_step_post_hook(_count_steps)
+
+
 def _marks(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    return [(tensor.data_ptr(), tensor._version) for tensor in tensors]
+    stepped = len(_steps) > 0
+    return [(x.data_ptr(), x._version + (_steps.get(x, 0) if stepped else 0)) for x in tensors]
 
 
 def _statistics(tensors: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -12,7 +12,7 @@ from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error
 from mkldnn_py.torch import copying, eligibility, modules, patterns, probing, tracing
 from mkldnn_py.torch.fusion import FusedForward
 from mkldnn_py.torch.modules import KINDS, FoldedBatchNorm, PackedLayer, SharedWeight
-from mkldnn_py.torch.reports import Line
+from mkldnn_py.torch.reports import ATTRIBUTE, Line
 from mkldnn_py.torch.tensors import FLOAT_TYPES, is_channels_last
 from mkldnn_py.torch.tracing import Signature
 
@@ -60,7 +60,7 @@ def to_mkldnn(module: nn.Module, dtype: torch.dtype = torch.float32, *, example_
 
 
 def _still_gives(fast: nn.Module, inputs: tuple[Any, ...], expected: list[torch.Tensor], tolerance: float) -> bool:
-    """Catch what tracing cannot see, such as a branch on ``isinstance(x, Tensor)``."""
+    """Catch what tracing cannot see, such as a branch on ``type(x)``."""
     try:
         return probing.agree(probing.run(fast, inputs)[0], expected, tolerance)
     except Exception:  # the wrong branch may raise anything
@@ -78,7 +78,7 @@ class _Conversion:
         self.ties = Counter(id(value) for module in self.names for value in module._parameters.values())
         self.regions: dict[str, Signature] = {}
         self.folds: dict[nn.Module, Any] = {}
-        self.lines: list[Line] = []
+        self.lines = [Line(*line) for line in getattr(model, ATTRIBUTE, ()) if line[1] in ("converted", "folded")]
         for layer, obstacle in self.obstacles.items():
             self.obstacles[layer] = obstacle or self._slower(layer)
 
@@ -159,7 +159,7 @@ class _Conversion:
         if id(layer.weight) not in shared:
             tensor = modules.pack(layer, KINDS[type(layer)], weight, self.dtype, self._input_size(layer))
             shared[id(layer.weight)] = SharedWeight(tensor, layer.weight.dtype, is_channels_last(layer.weight))
-        return PackedLayer(layer, shared[id(layer.weight)], bias)
+        return PackedLayer(layer, shared[id(layer.weight)], bias, layer in self.folds)
 
 
 def _fold(conv: Any, norm: Any) -> tuple[torch.Tensor, torch.Tensor]:
@@ -175,7 +175,9 @@ def _fold(conv: Any, norm: Any) -> tuple[torch.Tensor, torch.Tensor]:
 def _fusions(fast: nn.Module) -> list[Line]:
     names: dict[Any, str] = {module: name for name, module in fast.named_modules()}
     programs = [
-        forward.program() for module in names if isinstance(forward := vars(module).get("forward"), FusedForward)
+        forward.program(forward.signature)
+        for module in names
+        if isinstance(forward := vars(module).get("forward"), FusedForward)
     ]
     steps = [step for program in programs if program for step in program.steps if step.post_ops]
     return [

@@ -9,6 +9,7 @@ from torch import nn
 
 from mkldnn_py.torch import reports
 from mkldnn_py.torch.fusion import FusedForward
+from mkldnn_py.torch.modules import FoldedBatchNorm, refuse_unfolded_state
 from mkldnn_py.torch.tracing import Signature
 
 
@@ -47,6 +48,8 @@ def finish(model: nn.Module, regions: Mapping[str, Signature], lines: list[repor
     for name, signature in regions.items():
         module = model.get_submodule(name)
         vars(module)["forward"] = FusedForward(module, signature)
+    if regions and any(isinstance(module, FoldedBatchNorm) for module in model.modules()):
+        model.register_load_state_dict_pre_hook(refuse_unfolded_state)
     if model._modules and densify_inputs not in model._forward_pre_hooks.values():
         model.register_forward_pre_hook(densify_inputs, with_kwargs=True, prepend=True)
     vars(model)[reports.ATTRIBUTE] = tuple(map(tuple, lines))

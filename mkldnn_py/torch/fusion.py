@@ -11,10 +11,12 @@ from mkldnn_py.attr import Attr
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.torch import patterns, tracing
 from mkldnn_py.torch.modules import PackedLayer, runs_packed
+from mkldnn_py.torch.snapshots import Snapshot
 from mkldnn_py.torch.tensors import in_format, is_channels_last
 from mkldnn_py.torch.tracing import Signature, callee
 
 _NO_STEPS = Attr()
+_MAX_SIGNATURES = 8
 
 
 class Step(NamedTuple):
@@ -195,32 +197,32 @@ class FusedForward:
 
     def __init__(self, module: nn.Module, signature: Signature) -> None:
         self.module, self.signature = module, signature
-        self._traced: tuple[Program | None, list[tuple[nn.Module, dict[str, Any]]]] | None = None
+        self._traced: dict[Signature, tuple[Program | None, Snapshot]] = {}
 
     @property
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(type(self.module).forward.__get__(self.module))
 
-    def program(self) -> Program | None:
-        """Return the steps for the module as it is now, or None if it can no longer be traced."""
-        if self._traced is None or not all(tracing.is_unchanged(*pair) for pair in self._traced[1]):
+    def program(self, signature: Signature) -> Program | None:
+        """Return the steps for the module as it is now, or None if it cannot be traced for these arguments."""
+        traced = self._traced.get(signature)
+        if traced is None or not traced[1].holds():
             try:
-                program = Program(tracing.trace(self.module, self.signature))
+                program = Program(tracing.trace(self.module, signature))
             except tracing.Untraceable:
                 program = None
-            self._traced = program, [(module, tracing.state_of(module)) for module in self.module.modules()]
-        return self._traced[0]
+            traced = program, Snapshot(self.module.modules())
+            self._traced = {**dict(list(self._traced.items())[-_MAX_SIGNATURES + 1 :]), signature: traced}
+        return traced[0]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         watched = torch.compiler.is_compiling() or torch._C._get_tracing_state() or torch.is_autocast_enabled("cpu")
         hooked = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
-        if (
-            not (watched or hooked)
-            and tracing.signature_of(args, kwargs) == self.signature
-            and (program := self.program())
-        ):
+        signature = None if watched or hooked else tracing.signature_of(args, kwargs)
+        # Other arguments are traced only to be sure that they respect the folded batch norms.
+        if signature is not None and (program := self.program(signature)) and signature == self.signature:
             return program([value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)])
         return type(self.module).forward(self.module, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"module": self.module, "signature": self.signature, "_traced": None}
+        return {"module": self.module, "signature": self.signature, "_traced": {}}

@@ -83,10 +83,10 @@ class PackedLayer(nn.Module):
 
     __module__ = "mkldnn_py.torch"  # where pickles look for it
 
-    def __init__(self, dense: nn.Module, shared: SharedWeight, bias: object) -> None:
+    def __init__(self, dense: nn.Module, shared: SharedWeight, bias: object, is_folded: bool) -> None:
         super().__init__()
         vars(self).update({name: value for name, value in vars(dense).items() if name not in _MODULE_STATE})
-        self.training = dense.training
+        self.training, self.is_folded = dense.training, is_folded
         self._original, self._kind, self._shared = type(dense).__name__, KINDS[type(dense)], shared
         self._description = dense.extra_repr()
         self._set_bias(bias)
@@ -217,6 +217,7 @@ def runs_packed(x: torch.Tensor) -> bool:
         and not x.is_nested
         and not torch.is_autocast_enabled("cpu")
         and not torch._C._get_tracing_state()
+        and not torch._C._are_functorch_transforms_active()
     )
 
 
@@ -234,6 +235,9 @@ class FoldedBatchNorm(nn.Module):
             raise UnsupportedError("this batch norm is folded, so the converted model runs in eval() mode only")
         return input
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        if any(key.startswith(prefix) for key in state):
-            arguments[-1].append(f"{prefix[:-1]} is folded; load these weights into the dense model and convert again")
+
+def refuse_unfolded_state(model: nn.Module, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+    """Raise before anything is loaded, if `state` has a batch norm that `model` has folded. Pickles name this hook."""
+    for name, module in model.named_modules(prefix=prefix.removesuffix(".")):
+        if isinstance(module, FoldedBatchNorm) and any(key.startswith(f"{name}.") for key in state):
+            raise UnsupportedError(f"{name} is folded; load these weights into the dense model and convert it again")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.utils import _pytree
 
 from mkldnn_py import _dlpack
 from mkldnn_py.artifact import Artifact, files, writer
@@ -36,7 +37,11 @@ def save(path: files.PathLike, model: nn.Module) -> None:
         if isinstance(module, PackedLayer):
             own = {"weight": module.layer.weight, "bias": module.layer.bias}
             shared = module._shared
-            described["layers"][name] = {"dtype": str(shared.dtype), "channels_last": shared.channels_last}
+            described["layers"][name] = {
+                "dtype": str(shared.dtype),
+                "channels_last": shared.channels_last,
+                "folded": module.is_folded,
+            }
         elif isinstance(module, FoldedBatchNorm):
             described["folded"].append(name)
         if isinstance(forward := vars(module).get("forward"), FusedForward):
@@ -85,7 +90,7 @@ def load(path: files.PathLike, model: nn.Module, *, verify: bool = True) -> nn.M
 def _rebuild(artifact: Artifact, described: Any, model: nn.Module) -> nn.Module:
     layers, folded = field(described, "layers", dict), set(field(described, "folded", list))
     modules = dict(model.named_modules())
-    if faults := list(_misfits(artifact, modules, layers, folded, described)):
+    if faults := list(_misfits(artifact, modules, layers, folded)):
         more = f"; and {len(faults) - 12} more" if len(faults) > 12 else ""
         raise ArtifactError(f"{artifact.path}: it does not fit this model: {'; '.join(faults[:12])}{more}")
     replacements: dict[int, Any] = {}
@@ -97,7 +102,9 @@ def _rebuild(artifact: Artifact, described: Any, model: nn.Module) -> nn.Module:
             weight, form = artifact[_key(name, "weight")], layers[name]
             shared = SharedWeight(weight, to_torch_dtype(form["dtype"]), field(form, "channels_last", bool))
             bias = artifact.get(_key(name, "bias"))
-            replacements[id(module)] = PackedLayer(module, made.setdefault(id(weight), shared), bias)
+            replacements[id(module)] = PackedLayer(
+                module, made.setdefault(id(weight), shared), bias, field(form, "folded", bool)
+            )
         else:
             for key, old in copying.own_tensors(module):
                 new = _mapped(array := artifact[_key(name, key)])
@@ -111,18 +118,19 @@ def _rebuild(artifact: Artifact, described: Any, model: nn.Module) -> nn.Module:
     return copying.finish(fast, regions, [reports.Line(*line) for line in field(described, "report", list)])
 
 
-def _misfits(
-    artifact: Artifact, modules: dict[str, Any], layers: dict[str, Any], folded: set[str], described: Any
-) -> Iterator[str]:
+def _misfits(artifact: Artifact, modules: dict[str, Any], layers: dict[str, Any], folded: set[str]) -> Iterator[str]:
     expected: dict[str, tuple[int, ...]] = {}
-    folded_into = {line[2].removeprefix("into ") for line in described["report"] if line[1] == "folded"}
     for name, module in modules.items():
         if (name in layers and type(module) not in KINDS) or (name in folded and not hasattr(module, "running_var")):
             yield f"{name} is a {type(module).__name__} in the model"
         elif name not in folded:
             expected |= {_key(name, key): tuple(value.shape) for key, value in copying.own_tensors(module)}
-            if name in folded_into:
+            if name in layers and layers[name]["folded"]:
                 expected[_key(name, "bias")] = (module.out_channels,)
+            held = {key: v for key, v in vars(module).items() if key[:1] != "_" and isinstance(v, (list, tuple, dict))}
+            for key, value in held.items():
+                if any(item.is_meta for item in _pytree.tree_leaves(value) if type(item) is torch.Tensor):
+                    yield f"{_key(name, key)} holds meta tensors that are not stored; make them buffers"
     yield from (f"the model lacks {name}" for name in sorted(folded - modules.keys()))
     yield from (f"the model lacks {key}" for key in artifact if key not in expected)
     for key, shape in expected.items():

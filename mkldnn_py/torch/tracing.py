@@ -6,6 +6,7 @@ This one runs a shadow copy of the module on fx's proxies, which is safe beside 
 
 import operator
 import random
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,14 +14,16 @@ import numpy as np
 import torch
 from torch import fx, nn
 
+from mkldnn_py.errors import UnsupportedError
 from mkldnn_py.torch.eligibility import customised
 from mkldnn_py.torch.modules import FoldedBatchNorm, PackedLayer
+from mkldnn_py.torch.snapshots import Snapshot, state_of
 
 # For each argument of a call, its position or keyword, whether it is a tensor, and else its value.
 Signature: TypeAlias = tuple[tuple[int | str, bool, Any], ...]
 
 _CONSTANTS = (bool, int, float, str, type(None))
-_NO_OPS = (nn.Identity, FoldedBatchNorm, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+_NO_OPS = (nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 _IN_PLACE = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
 
 
@@ -29,6 +32,15 @@ class Untraceable(Exception):
 
 
 class _Proxy(fx.Proxy):
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` looks here, and its answer for a proxy is not the one for a tensor."""
+        frame = sys._getframe(1)
+        asks = "isinstance" in frame.f_code.co_names
+        if asks and not frame.f_globals.get("__name__", "").startswith(("torch.", "mkldnn_py.")):
+            self.tracer.asked_type = True  # type: ignore[attr-defined]
+        return _Proxy
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("tracer", "node"):
             raise Untraceable(f"it sets .{name} on a tensor")
@@ -44,6 +56,8 @@ for _name in _IN_PLACE:
 
 
 class _Tracer(fx.proxy.GraphAppendingTracer):
+    asked_type = False
+
     def proxy(self, node: fx.Node) -> fx.Proxy:
         if torch.is_autocast_enabled("cpu"):
             raise Untraceable("it uses autocast")
@@ -74,21 +88,6 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature | N
     return tuple([(key, True, None) if type(value) is torch.Tensor else (key, False, value) for key, value in items])
 
 
-def state_of(module: nn.Module) -> dict[str, Any]:
-    """Return a copy of the attributes of `module`, one level deep into its lists, dicts and sets."""
-    return {
-        name: value.copy() if isinstance(value, (list, dict, set)) else value for name, value in vars(module).items()
-    }
-
-
-def is_unchanged(module: nn.Module, state: dict[str, Any]) -> bool:
-    """Compare `module` with its earlier `state_of`."""
-    try:
-        return vars(module) == state  # the same object is equal to itself without being asked
-    except (RuntimeError, ValueError, fx.proxy.TraceError):
-        return False
-
-
 def is_leaf(module: nn.Module) -> bool:
     """Tell whether a call of `module` is one node."""
     builtin = type(module).__module__.startswith(("torch.nn", "torch.ao")) and type(module) is not nn.Sequential
@@ -105,7 +104,7 @@ def trace(root: nn.Module, signature: Signature) -> fx.Graph:
     }
     shadows: dict[nn.Module, nn.Module] = {}
     shadow = _shadow(root, tracer, shadows, is_root=True)
-    states, generators = {copy: state_of(copy) for copy in shadows.values()}, _random_states()
+    before, generators = Snapshot(shadows.values()), _random_states()
     args = [value for key, value in values.items() if isinstance(key, int)]
     try:
         result = type(root).forward(shadow, *args, **{key: v for key, v in values.items() if isinstance(key, str)})
@@ -114,12 +113,19 @@ def trace(root: nn.Module, signature: Signature) -> fx.Graph:
         raise
     except Exception as error:  # the model's own code ran on proxies, and may raise anything
         raise Untraceable(f"{type(error).__name__}: {str(error).partition(chr(10))[0][:100]}") from None
-    if not all(is_unchanged(copy, state) for copy, state in states.items()):
+    if tracer.asked_type:
+        raise Untraceable("it asks for the type of a traced value")
+    if not before.holds():
         raise Untraceable("it changes its own attributes")
     if _random_states() != generators:
         raise Untraceable("it draws random numbers")
     for node in list(tracer.graph.nodes):
-        if "reads_attribute" in node.meta and not node.users:
+        if "unnormed" in node.meta and node.users:
+            raise UnsupportedError(
+                "this call reads a convolution's result without the batch norm that was folded into it; "
+                "convert the model again with example_inputs that take this path"
+            )
+        if ("reads_attribute" in node.meta or "unnormed" in node.meta) and not node.users:
             tracer.graph.erase_node(node)
     return tracer.graph
 
@@ -155,8 +161,20 @@ def _shadow(
             holder[name].node.meta["reads_attribute"] = module
     if not is_root and type(module) in _NO_OPS and not customised(module):
         state["_compiled_call_impl"] = lambda input: input
+    elif type(module) is FoldedBatchNorm:
+        then = (lambda x: tracer.opaque(module, (x,), {})) if customised(module) else (lambda x: x)
+        state["_compiled_call_impl"] = lambda input: then(input.node.meta.get("unnormed", input))
+    elif isinstance(module, PackedLayer) and module.is_folded:
+        state["_compiled_call_impl"] = lambda *args, **kwargs: _unnormed(tracer, tracer.opaque(module, args, kwargs))
     elif not is_root and (is_leaf(module) or customised(module)):
         state["_compiled_call_impl"] = lambda *args, **kwargs: tracer.opaque(module, args, kwargs)
     else:
         state["_compiled_call_impl"] = lambda *args, **kwargs: type(module).forward(copy, *args, **kwargs)
     return copy
+
+
+def _unnormed(tracer: _Tracer, result: fx.Proxy) -> fx.Proxy:
+    """Return a stand-in for what a folded convolution gave before folding, which only its batch norm may read."""
+    stand_in = tracer.opaque(lambda: result, (), {})
+    stand_in.node.meta["unnormed"] = result
+    return stand_in

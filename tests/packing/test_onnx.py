@@ -97,3 +97,8 @@ def test_bad_external_data(tmp_path, location, message):
     path = write(tmp_path / "model/model.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], (1, 2), [tensor])
     with pytest.raises(mk.SourceError, match=message):
         mk.pack(path, tmp_path / "packed")
+
+
+def test_a_float64_weight_passes_through(tmp_path):
+    nodes, initializers = [helper.make_node("MatMul", ["x", "w"], ["y"])], [numpy_helper.from_array(np.eye(4), "w")]
+    assert mk.pack(write(tmp_path / "model", nodes, (1, 4), initializers), tmp_path / "packed").packed == []

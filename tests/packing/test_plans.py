@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 from support import BF16, assert_same_bits, normal, run_code
 
 import mkldnn_py as mk
@@ -156,3 +157,24 @@ def test_values_that_cannot_be_converted(state, output, dtype, value, message):
     with pytest.raises(ValueError, match=f"'up'.*{message}"):
         mk.pack(state, output, dtype=dtype)
     assert not output.exists()
+
+
+@pytest.mark.parametrize("changed", [[[0.4, 0], [1, 0.25]], [[0, 0], [1000, 0.25]]])
+def test_verify_sees_past_saturation_and_empty_channels(output, changed):
+    mk.pack({"w": np.float32([[0, 0], [1, 0.25]])[..., None, None]}, output, dtype="s8")
+    with pytest.raises(mk.ArtifactError, match="differs"):
+        mk.verify(output, {"w": np.float32(changed)[..., None, None]})
+
+
+def test_unpacking_does_not_overflow_the_sources_type(output):
+    mask = np.float16([-65504, -np.inf]).reshape(2, 1, 1, 1)
+    mk.pack({"mask": mask}, output, dtype="bf16")
+    mk.unpack(output, output)
+    assert_same_bits(load_file(output)["mask"], mask)
+
+
+def test_repacking_does_not_round_through_the_sources_type(state, output):
+    mk.pack({"w": state["conv"].astype(BF16)}, output, dtype="s8")
+    expected = mk.dequantize(mk.load(output)["w"])
+    mk.pack(output, output, dtype="f32")
+    assert_same_bits(mk.load(output)["w"].to_dense(), expected)

@@ -167,3 +167,21 @@ def test_shards_in_the_hubs_cache(tmp_path, state, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda model, name, revision: snapshot / name)
     mk.pack("hf://owner/name", tmp_path / "packed")
     assert mk.verify(tmp_path / "packed", snapshot) == len(state)
+
+
+def test_a_folders_own_output_is_not_its_source(tmp_path):
+    for value in (1, 2):
+        np.savez(tmp_path / "net.npz", w=np.full((8, 8, 1, 1), value, np.float32))
+        mk.pack(tmp_path, tmp_path / "net.packed.safetensors")
+        assert (mk.load(tmp_path / "net.packed.safetensors")["w"].to_dense() == value).all()
+    with pytest.raises(ValueError, match="not a plan"):
+        mk.plan(tmp_path, tmp_path / "net.npz")
+
+
+def test_packing_in_place_loses_nothing(tmp_path, state):
+    torch.save({"model": state, "epoch": 3}, tmp_path / "source")
+    with pytest.raises(ValueError, match="would lose epoch"):
+        mk.pack(tmp_path / "source", tmp_path / "source")
+    np.savez(tmp_path / "void.npz", w=np.zeros(2, "V2"))
+    with pytest.raises(mk.SourceError, match="no array"):
+        mk.pack(tmp_path / "void.npz", tmp_path / "packed")

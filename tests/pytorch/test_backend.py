@@ -49,6 +49,11 @@ def test_explain_gives_reasons():
     assert "convolution, relu" in str(found)
 
 
+def fused_step(parameter):
+    parameter.grad = torch.ones_like(parameter)
+    torch.optim.SGD([parameter], lr=1, fused=True).step()
+
+
 def test_changes_to_weights_and_shapes_are_noticed():
     model, x = ready(nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4))), torch.randn(2, 4, 3, 3)
     fast = compiled(model)
@@ -57,6 +62,7 @@ def test_changes_to_weights_and_shapes_are_noticed():
         lambda: model[0].weight.mul_(2),
         lambda: setattr(model[0], "weight", nn.Parameter(torch.randn(4, 4, 1, 1))),
         lambda: setattr(model[0].bias, "data", torch.randn(4)),
+        lambda: fused_step(model[0].weight),
         lambda: (model.train()(x + 5), model.eval()),
     ):
         change()

@@ -1,5 +1,6 @@
 import copy
 import pickle
+import types
 
 import pytest
 import torch
@@ -260,6 +261,25 @@ def test_changes_after_fusion_are_noticed():
         assert_same(fast(x - 9), model(x - 9))
     with pytest.raises(RuntimeError, match="eval"):
         fast.train()(x)
+
+
+def test_nested_settings_and_type_checks():
+    def function(self, x):
+        y = self.norm(features := self.conv(x)) * self.config.gains["y"]
+        return features if self.config.features else y
+
+    config, x = types.SimpleNamespace(features=False, gains={"y": 1}), torch.randn(1, 4, 3, 3)
+    model = ready(Lambda(function, conv=nn.Conv2d(4, 4, 1), norm=nn.BatchNorm2d(4), config=config))
+    fast = to_mkldnn(model, example_inputs=(x,))
+    fast(x)
+    fast.config.gains["y"] = 5
+    assert_same(fast(x), 5 * model(x))
+    fast.config.features = True
+    with pytest.raises(RuntimeError, match="without the batch norm"):
+        fast(x)
+    model.function = lambda self, x: self.conv(x) + x if torch.is_tensor(x) else self.conv(x)
+    assert_same(to_mkldnn(model, example_inputs=(0 * x,))(x), model(x))
+    assert_same(torch.vmap(to_mkldnn(model.conv))(x), torch.vmap(model.conv)(x))
 
 
 def test_tensor_functions():

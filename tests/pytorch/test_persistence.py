@@ -54,6 +54,21 @@ def test_dense_weights_cannot_be_loaded_into_a_folded_model():
     fast.load_state_dict(fast.state_dict())
     with pytest.raises(RuntimeError, match="stem.1 is folded"):
         fast.load_state_dict(model.state_dict(), strict=False)
+    torch.testing.assert_close(fast(x := torch.randn(1, 3, 16, 16)), model(x))
+
+
+def test_a_model_converted_twice(tmp_path):
+    model, x = ready(Depthwise()), torch.randn(1, 3, 16, 16)
+    save(tmp_path / "model", to_mkldnn(to_mkldnn(model, example_inputs=x)))
+    torch.testing.assert_close(load(tmp_path / "model", model)(x), model(x))
+
+
+def test_meta_tensors_that_are_not_stored_are_refused(tmp_path):
+    model = nn.Sequential(nn.Conv1d(1, 1, 1))
+    save(tmp_path / "model", to_mkldnn(model))
+    model.tables = [torch.ones(1, device="meta")]
+    with pytest.raises(mk.ArtifactError, match="tables holds meta"):
+        load(tmp_path / "model", model)
 
 
 def test_ties_and_unlisted_buffers_come_back_and_writes_stay_private(tmp_path):

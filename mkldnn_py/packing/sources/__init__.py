@@ -1,5 +1,6 @@
 """Open a checkpoint of any kind."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping
@@ -32,10 +33,11 @@ def open_source(source: Any, input_shapes: onnx_file.InputShapes | None = None) 
         return artifact_file.read(source) if isinstance(source, Artifact) else mapping.read(source)
     path = as_path(source, "source")
     if path.startswith(hub.SCHEME):
-        return _open_file(*hub.download(path), input_shapes)
-    if os.path.isdir(path):
-        path = folder.checkpoint_in(path)
-    return _open_file(path, functools.partial(folder.beside, path), input_shapes)
+        path, locate = hub.download(path)
+    else:
+        path = folder.checkpoint_in(path) if os.path.isdir(path) else path
+        locate = functools.partial(folder.beside, path)
+    return dataclasses.replace(_open_file(path, locate, input_shapes), path=path)
 
 
 def _open_file(

@@ -34,7 +34,16 @@ def choose(where: str, names: Collection[str]) -> str:
 def checkpoint_in(folder: str) -> str:
     """Return the path of the checkpoint in `folder`."""
     names = [name for name in {*os.listdir(folder), *USUAL_NAMES} if os.path.lexists(os.path.join(folder, name))]
-    return os.path.join(folder, choose(folder, names))
+    others = [name for name in names if not _is_artifact(os.path.join(folder, name))]  # such as an earlier output
+    has_others = any(name.lower().endswith(endings) for name in others for endings in _ENDINGS)
+    return os.path.join(folder, choose(folder, others if has_others else names))
+
+
+def _is_artifact(path: str) -> bool:
+    if not path.lower().endswith(sum(_ENDINGS, ())) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(64)[8:].startswith(b'{"__metadata__":{"mkldnn_py":')
 
 
 def relative(name: object) -> str:

@@ -35,6 +35,8 @@ def read(path: str) -> Checkpoint:
             checkpoint.left_out.append(f"{name} ({'needs pickle' if dtype.hasobject else f'has the type {dtype}'})")
         else:
             checkpoint.members[name] = Member(entry.dtype, shape, functools.partial(_read_array, archive, file))
+    if not checkpoint.members:
+        raise ArgumentTypeError(f"it holds no array that can be stored, only: {', '.join(checkpoint.left_out[:8])}")
     return checkpoint
 
 

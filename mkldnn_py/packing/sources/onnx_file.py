@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mkldnn_py.artifact import container, files
-from mkldnn_py.dtypes import Array, to_data_type
+from mkldnn_py.dtypes import FLOATS, Array, to_data_type
 from mkldnn_py.errors import ArgumentError, SourceError, import_extra
 from mkldnn_py.geometry import integer
 from mkldnn_py.packing.checkpoint import Checkpoint, Locate, Member
@@ -47,9 +47,9 @@ def read(path: str, locate: Locate, input_shapes: InputShapes | None) -> Checkpo
         load = functools.partial(_inline, onnx, path, tensor)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             load = _external(name, tensor, entry, locate)
-        weight = weights.get(name, Weight(entry.shape, to_data_type(None)))._replace(
-            data_type=to_data_type(entry.dtype)
-        )
+        weight = Weight(entry.shape, to_data_type(entry.dtype))
+        if name in weights and weight.data_type in FLOATS:
+            weight = weights[name]._replace(data_type=weight.data_type)
         checkpoint.members[name] = Member(entry.dtype, entry.shape, load, None, weight)
     return checkpoint
 
