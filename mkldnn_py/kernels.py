@@ -63,6 +63,8 @@ def make_problem(op: str, geometry: Geometry, weight: Shape, src: Shape) -> Prob
         raise UnsupportedError(f"{op}: input {src} with output {dst} is past oneDNN's 2 GiB for one sample")
     if max(src[0] * src[1] * math.prod(padded), math.prod(dst), math.prod(weight)) > limits.KERNEL_ELEMENTS:
         raise UnsupportedError(f"{op}: input {src}, weight {weight} or output {dst} is past oneDNN's 2**31 elements")
+    if max(weight[2:], default=0) > limits.KERNEL_SIZE:
+        raise UnsupportedError(f"{op}: kernel {weight[2:]} is past the limit of {limits.KERNEL_SIZE} along an axis")
     pads = tuple((before, after - extra) for (before, after), extra in zip(pads, geometry.output_padding, strict=True))
     weights = stored_shape(weight, geometry.groups, geometry.transposed)
     shapes = (src, weights, dst, geometry.stride, geometry.dilation)

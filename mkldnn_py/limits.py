@@ -10,6 +10,7 @@ PADDING_FACTOR: Final = 256
 PADDING_ALLOWANCE: Final = 2**22
 # oneDNN's kernels do much of their index arithmetic in 32 bits.
 GEOMETRY: Final = 2**20
+KERNEL_SIZE: Final = 2**14  # beyond this, oneDNN can take minutes to choose a kernel
 SAMPLE_BYTES: Final = 2**31 - 1
 KERNEL_ELEMENTS: Final = 2**31 - 1
 

@@ -96,6 +96,7 @@ def test_no_channels(shape):
         ((4, 2, 3, 3), {"input_size": (1, 2, 2**20, 2**20)}, "2 GiB"),
         ((4, 2, 3, 3), {"dtype": "s8"}, "quantize"),
         ((4, 2, 0, 3), {}, "empty kernel"),
+        ((1, 1, 1, 2**15), {}, "past the limit"),
         ((4, 2, 3), {}, "weight must have 4 axes"),
         ((3, 1, 1, 1), {"groups": 2}, "3 output channels cannot be split into groups=2"),
         ((4, 2, 3, 3, 3), {}, "reorder_conv3d_weight"),

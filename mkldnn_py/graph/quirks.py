@@ -2,21 +2,33 @@
 
 from collections.abc import Iterator, Sequence
 
+from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import BINARY, POINTWISE
 
 _CHANNEL_WISE = ("conv", "conv_transpose", "batch_norm")
+_ANY_LAYOUT = {*_CHANNEL_WISE, "matmul", *BINARY, *POINTWISE}  # the others misread an operand in another layout
+_UNKNOWN_LAYOUT = "an op whose layout oneDNN chooses"
 
 
 def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
     """Yield the ops that must not be fused behind the ops that make their inputs."""
     heads: dict[int, set[str]] = {}  # for each value, the ops that it could be a post-op of
+    normed: dict[int, set[int]] = {}  # and the values that batch norms among those read
     for op in ops:
         inherited = {kind for x in op.inputs for kind in heads.get(x.id, ())}
-        heads[op.output.id] = inherited if inherited and op.kind in (*BINARY, *POINTWISE) else {op.kind}
-        if op.kind in BINARY and not _fuses_safely(op, inherited):
-            heads[op.output.id] = {op.kind}
+        before_norm = {key for x in op.inputs for key in normed.get(x.id, ())}
+        follows = op.kind in BINARY or op.kind in POINTWISE
+        if op.kind in BINARY and (any(x.id in before_norm for x in op.inputs) or not _fuses_safely(op, inherited)):
+            follows = False
             yield op
+        known = op.kind in _ANY_LAYOUT or all(map(_is_row_major, op.inputs))
+        heads[op.output.id] = inherited if follows and inherited else {op.kind if known else _UNKNOWN_LAYOUT}
+        normed[op.output.id] = {op.inputs[0].id} if op.kind == "batch_norm" else before_norm if follows else set()
+
+
+def _is_row_major(x: LogicalTensor) -> bool:
+    return x.same_layout(x.with_layout())
 
 
 def _fuses_safely(op: Op, heads: set[str]) -> bool:
@@ -27,8 +39,10 @@ def _fuses_safely(op: Op, heads: set[str]) -> bool:
         return False
     other = (1,) * (len(shape) - len(second.shape)) + second.shape
     varying = [axis for axis, size in enumerate(other) if size > 1]
-    if other == shape or not varying:
+    if not varying:
         return True
+    if other == shape:
+        return heads <= _ANY_LAYOUT or (_UNKNOWN_LAYOUT not in heads and any(map(_is_row_major, op.inputs)))
     if heads == {"matmul"}:
         return other[-1] > 1 and (len(varying) == 1 or (len(shape) == 4 and 1 not in varying))  # a bias or a mask
     return varying == [1] and heads.issubset(_CHANNEL_WISE)

@@ -82,9 +82,9 @@ def choose(
     if role.kind == "conv" and problems[0].weight_type is stored and not (weight.role and weight.role.input_size):
         # Where both kernels take a general layout, the direct one is better for inputs of many sizes:
         # oneDNN 3.2 never frees the code that it generates for the other.
-        for choice in itertools.islice(_options(problems[0], pad_first, False), 2):
-            if choice.request.kernel.startswith("jit") and choice.fused == len(post_ops) and place(choice.desc) == here:
-                return choice
+        for way in itertools.islice(_options(problems[0], pad_first, False), 2):
+            if way.request.kernel.startswith("jit") and way.fused == len(post_ops) and place(way.desc) == here:
+                return way
     for slow in (False, True):  # a reference kernel only where oneDNN has nothing else
         for problem in problems:
             if problem.weight_type is stored and (choice := find(problem, here, slow)):

@@ -1,6 +1,6 @@
 """What a conversion did."""
 
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 from torch import nn
 
@@ -18,8 +18,11 @@ class Line(NamedTuple):
     detail: str
 
 
+@final
 class Report(tuple[Line, ...]):
     """Lines of ``(name, action, detail)`` that print as a table."""
+
+    __slots__ = ()
 
     def __str__(self) -> str:
         return table(Line._fields, [(line.name or "(model)", *line[1:]) for line in self])

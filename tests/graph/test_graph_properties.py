@@ -22,6 +22,6 @@ def test_random_graphs(rng):
     check(g)
 
 
-@pytest.mark.parametrize("seed", [29, 209, 285, 323, 1120, 1213, 1287, 1993, 2482, 2723, 2925])
+@pytest.mark.parametrize("seed", [29, 209, 285, 323, 1120, 1213, 1287, 1993, 2482, 2723, 2925, 4979, 5555])
 def test_graphs_that_onednn_gets_wrong_unaided(seed):
     check(random_graph(np.random.default_rng(seed)))
