@@ -22,7 +22,7 @@ def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
         if op.kind in BINARY and (any(x.id in before_norm for x in op.inputs) or not _fuses_safely(op, inherited)):
             follows = False
             yield op
-        known = op.kind in _ANY_LAYOUT or all(map(_is_row_major, op.inputs))
+        known = op.kind in _ANY_LAYOUT or (not op.kind.endswith("_norm") and all(map(_is_row_major, op.inputs)))
         heads[op.output.id] = inherited if follows and inherited else {op.kind if known else _UNKNOWN_LAYOUT}
         normed[op.output.id] = {op.inputs[0].id} if op.kind == "batch_norm" else before_norm if follows else set()
 
