@@ -5,6 +5,7 @@ running Python code, which makes every step atomic; two threads may at worst bui
 """
 
 import contextlib
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -51,3 +52,29 @@ class Cache:
 
 shared = Cache(DEFAULT_CAPACITY)
 on_clear: list[Callable[[], None]] = []  # what else `clear_cache` must empty
+
+
+class Share:
+    """The entries that one object has in the shared cache: its `limit` latest, which go when it does."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._keys: list[Hashable] = []
+        weakref.finalize(self, _keep_latest, self._keys, 0)
+
+    def put(self, key: Hashable, value: _T) -> _T:
+        """Keep `value` and return it."""
+        self._keys[:] = [*(old for old in self._keys if old != key and shared.get(old) is not None), key]
+        _keep_latest(self._keys, self._limit)
+        return shared.put(key, value)
+
+    def discard_if(self, is_stale: Callable[[Any], bool]) -> None:
+        """Forget the entries whose values are stale."""
+        for key in self._keys[:]:
+            if (value := shared.get(key)) is not None and is_stale(value):
+                shared.discard(key)
+
+
+def _keep_latest(keys: list[Hashable], count: int) -> None:
+    while len(keys) > count:
+        shared.discard(keys.pop(0))

@@ -103,6 +103,11 @@ def is_reference(kernel: str) -> bool:
     return "ref" in kernel
 
 
+def linear_prefers_conv(rows: int) -> bool:
+    """Tell whether to run an f32 linear layer as a 1x1 convolution, which old oneDNN does up to a third faster."""
+    return rows >= _MANY_ROWS and _runtime.ONEDNN < (3, 12)
+
+
 def choices(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
     """Yield oneDNN's first choice of kernel, then the general one, each with the layout that it wants.
 
@@ -112,14 +117,8 @@ def choices(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
         return _walk(_conv.request(problem), (-2,) if problem.one_dimensional else ())
     found = _walk(_linear.request(problem), ())
     rows, features = problem.src
-    if (
-        rows < _MANY_ROWS
-        or problem.weight_type is not DataType.f32
-        or problem.layout_batch
-        or _runtime.ONEDNN >= (3, 12)
-    ):
+    if not linear_prefers_conv(rows) or problem.weight_type is not DataType.f32 or problem.layout_batch:
         return found
-    # Before inner product became matmul, a 1x1 convolution along the rows was up to a third faster.
     shapes = (1, features, 1, rows), (*problem.weights, 1, 1), (1, problem.dst[1], 1, rows)
     as_conv = Problem(*shapes, (1, 1), (1, 1), ((0, 0), (0, 0)), False, False)
     as_conv = as_conv._replace(bias=problem.bias, post_ops=problem.post_ops)

@@ -1,6 +1,5 @@
 """Compile partitions and run them."""
 
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,8 @@ from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.partitions import Partition, Partitioning
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import read_values
+
+_MAX_THREAD_COUNTS = 16  # that one graph keeps kernels for
 
 
 class Opaque(NamedTuple):
@@ -106,9 +107,7 @@ class Executable:
 
     def __init__(self, partitions: Partitioning) -> None:
         self.partitions = partitions
-        self._keys: set[object] = set()
-        self._token = next(logical.ids)
-        weakref.finalize(self, _forget, self._keys)
+        self._token, self._share = next(logical.ids), cache.Share(_MAX_THREAD_COUNTS)
         self._steps()
 
     @property
@@ -133,8 +132,7 @@ class Executable:
             last_uses |= {x.id: steps[-1][1] for x in compiled.inputs}
         for name in last_uses.keys() - {x.id for x in parts.outputs}:
             last_uses[name].append(name)
-        self._keys.add(key)
-        return cache.shared.put(key, steps)
+        return self._share.put(key, steps)
 
     def __call__(self, *inputs: Any) -> list[Array]:
         parts = self.partitions
@@ -146,8 +144,3 @@ class Executable:
             for key in dead:
                 del values[key]
         return [np.array(values[x.id]) if x.id in given else values[x.id] for x in parts.outputs]
-
-
-def _forget(keys: Iterable[Any]) -> None:
-    for key in keys:
-        cache.shared.discard(key)

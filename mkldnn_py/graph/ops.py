@@ -85,8 +85,11 @@ def _convolution(
     op: str, inputs: Inputs, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: Any = 1, **extra: Any
 ) -> Form:
     x, weight, transposed = inputs[0].shape, inputs[1].shape, op == "conv_transpose"
-    if unknown := extra.keys() - ({"output_padding"} if transposed else set()):
+    if unknown := extra.keys() - {"output_padding" if transposed else "channels_last"}:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+    if channels_last := extra.pop("channels_last", False):
+        _require(len(x) >= 3, op, inputs, "at least 3 axes")
+        x = (x[0], x[-1], *x[1:-1])
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, **extra}
     geometry = make_geometry(op, weight, transposed=transposed, **options)
     shape = geometry.output_shape(weight, x, op)
@@ -98,6 +101,8 @@ def _convolution(
         else {"weights_format": "OIX"}
     )
     safe = kernels.make_problem(op, geometry, weight, x).added is None
+    if channels_last:
+        shape, attributes["data_format"] = (shape[0], *shape[2:], shape[1]), "NXC"
     return Form(shape, attributes, lacks=None if safe else "oneDNN's kernels cannot be trusted with this padding")
 
 

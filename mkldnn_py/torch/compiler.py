@@ -1,61 +1,23 @@
 """The ``torch.compile`` backend, and `explain`."""
 
+import contextlib
 import dataclasses
 import itertools
 import operator
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.weak import WeakIdKeyDictionary
 
 from mkldnn_py import _runtime, cache
 from mkldnn_py.text import table
+from mkldnn_py.torch import lowering
 from mkldnn_py.torch.partitioned import Program
+from mkldnn_py.torch.watching import Watch
 
 _MAX_PROGRAMS = 16  # for one captured graph; each holds its own packed weights
 _tokens = itertools.count()
-_steps: Any = WeakIdKeyDictionary()
-
-
-class _Weights:
-    """The state of the weights that a program was built from."""
-
-    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
-        self._references = [weakref.ref(tensor) for tensor in tensors]
-        self._storages = [tensor.untyped_storage() for tensor in tensors]  # so that no other takes their addresses
-        self._marks, self._statistics = _marks(tensors), _statistics(tensors)
-
-    def are(self, tensors: Sequence[torch.Tensor]) -> bool:
-        return self._marks == _marks(tensors) and torch.equal(self._statistics, _statistics(tensors))
-
-    def are_current(self) -> bool:
-        tensors = [tensor for reference in self._references if (tensor := reference()) is not None]
-        return self.are(tensors)
-
-
-def _count_steps(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
-    """Note the steps of fused optimizers, which leave version counters alone."""
-    for group in optimizer.param_groups:
-        for parameter in group["params"] if group.get("fused") else ():
-            _steps[parameter] = _steps.get(parameter, 0) + 1
-
-
-register_optimizer_step_post_hook(_count_steps)
-
-
-def _marks(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    stepped = len(_steps) > 0
-    return [(x.data_ptr(), x._version + (_steps.get(x, 0) if stepped else 0)) for x in tensors]
-
-
-def _statistics(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    """Return the bits of the 1-D buffers: batch norm updates its statistics without touching their versions."""
-    buffers = [tensor for tensor in tensors if type(tensor) is torch.Tensor and tensor.ndim == 1]
-    return torch.cat([*buffers, torch.zeros(1)]).detach().view(torch.int32)
 
 
 class CompiledGraph:
@@ -66,52 +28,49 @@ class CompiledGraph:
         names = [node.name for node in module.graph.nodes if node.op == "placeholder"]
         self._is_weight = [
             (type(value) is nn.Parameter or "_buffers_" in name)
+            and _is_plain(value)
             and value.dtype is torch.float32
             and not value.is_inference()
             for name, value in zip(names, examples, strict=True)
         ]
+        self._is_input = [not flag for flag in self._is_weight]
+        self._is_tensor = [isinstance(value, torch.Tensor) for value in examples]
         self._enables_grad = any(
             node.target is torch._C._set_grad_enabled and node.args[0] for node in module.graph.nodes
         )
-        self._keys: list[Any] = []
+        self._share = cache.Share(_MAX_PROGRAMS)
         self.last: Program | str = "it has not run"
-        weakref.finalize(self, _forget, self._keys, 0)
 
     def __call__(self, *args: Any) -> Any:
-        tensors = [value for value in args if isinstance(value, torch.Tensor)]
+        tensors = list(itertools.compress(args, self._is_tensor))
+        inputs = list(itertools.compress(args, self._is_input))
         if (torch.is_grad_enabled() or self._enables_grad) and any(tensor.requires_grad for tensor in tensors):
             self.last = program = "it needs gradients; call it under torch.no_grad()"
-        elif not all(
-            type(x) in (torch.Tensor, nn.Parameter) and x.is_cpu and x.layout is torch.strided for x in tensors
-        ):
+        elif not all(_is_plain(value) for value in inputs if isinstance(value, torch.Tensor)):
             self.last = program = "it has inputs that are not plain CPU tensors"
         elif torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
             self.last = program = "it runs under a function transform"
         else:
-            self.last = program = self._program(args)  # type: ignore[assignment]
+            self.last = program = self._program(args, inputs)  # type: ignore[assignment]
         if isinstance(program, str):
             return self._module(*args)
-        with torch.autocast("cpu", enabled=False):  # the program has autocast's casts in it
+        with _without_autocast():  # the program has autocast's casts in it
             return program(tensors)
 
-    def _program(self, args: Sequence[Any]) -> Program | str:
+    def _program(self, args: Sequence[Any], inputs: Sequence[Any]) -> Program | str:
         weights = list(itertools.compress(args, self._is_weight))
-        forms = [(x.shape, x.stride(), x.storage_offset()) if isinstance(x, torch.Tensor) else x for x in args]
-        key = ("compiled", self._token, _runtime.thread_count(), *forms, *[weight.data_ptr() for weight in weights])
-        entry: tuple[Program | str, _Weights] | None = cache.shared.get(key)
-        if entry is None or not entry[1].are(weights):
-            for old in self._keys:
-                if (stale := cache.shared.get(old)) is not None and not stale[1].are_current():
-                    cache.shared.discard(old)
-            entry = cache.shared.put(key, (self._build(args), _Weights(weights)))
-            self._keys[:] = [*(old for old in self._keys if old != key and cache.shared.get(old)), key]
-            _forget(self._keys, _MAX_PROGRAMS)
+        forms = [(x.shape, x.stride(), x.storage_offset()) if isinstance(x, torch.Tensor) else x for x in inputs]
+        key = ("compiled", self._token, _runtime.thread_count(), *forms, *map(torch.Tensor.data_ptr, weights))
+        entry: tuple[Program | str, Watch] | None = cache.shared.get(key)
+        if entry is None or not entry[1].matches(weights):
+            self._share.discard_if(lambda old: not old[1].is_current())
+            entry = self._share.put(key, (self._build(args), Watch(weights)))
         return entry[0]
 
     def _build(self, args: Sequence[Any]) -> Program | str:
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        is_tensor = [isinstance(value, torch.Tensor) for value in args]
+        is_tensor = self._is_tensor
         tensors = [value.detach() for value in itertools.compress(args, is_tensor)]
 
         def with_numbers(*given: Any) -> Any:
@@ -133,8 +92,16 @@ class CompiledGraph:
             return "it leaves gradient mode or autocast changed"
         if any(map(_has_effect, traced.graph.nodes)):
             return "it writes to its inputs"
-        with torch.autocast("cpu", enabled=False):
+        with _without_autocast():
             return Program(traced, tensors, list(itertools.compress(self._is_weight, is_tensor)))
+
+
+def _is_plain(x: torch.Tensor) -> bool:
+    return type(x) in (torch.Tensor, nn.Parameter) and x.is_cpu and x.layout is torch.strided
+
+
+def _without_autocast() -> contextlib.AbstractContextManager[object]:
+    return torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else contextlib.nullcontext()
 
 
 def _modes() -> tuple[bool, bool]:
@@ -148,7 +115,7 @@ def _has_effect(node: fx.Node) -> bool:
     if not _writes(node):
         return False
     target: Any = node
-    while isinstance(target, fx.Node) and (_writes(target) or getattr(target.target, "is_view", False)):
+    while isinstance(target, fx.Node) and (_writes(target) or lowering.is_view(target)):
         first = target.target._schema.arguments[0]  # type: ignore[union-attr]
         target = target.args[0] if first.alias_info is not None else None
     return not isinstance(target, fx.Node) or target.op != "call_function" or target.target is operator.getitem
@@ -156,11 +123,6 @@ def _has_effect(node: fx.Node) -> bool:
 
 def _writes(node: fx.Node) -> bool:
     return bool(getattr(getattr(node.target, "_schema", None), "is_mutable", False))
-
-
-def _forget(keys: list[Any], keep: int) -> None:
-    while len(keys) > keep:
-        cache.shared.discard(keys.pop(0))
 
 
 def backend(module: fx.GraphModule, example_inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:

@@ -1,6 +1,5 @@
 """`to_mkldnn`."""
 
-import math
 from collections import Counter
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import nn
 
 from mkldnn_py.dtypes import Shape
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error
-from mkldnn_py.torch import copying, eligibility, modules, patterns, probing, tracing
+from mkldnn_py.torch import copying, eligibility, folding, modules, patterns, probing, tracing
 from mkldnn_py.torch.fusion import FusedForward
 from mkldnn_py.torch.modules import KINDS, FoldedBatchNorm, PackedLayer, SharedWeight
 from mkldnn_py.torch.reports import ATTRIBUTE, Line
@@ -154,22 +153,13 @@ class _Conversion:
 
     def _pack(self, layer: Any, shared: dict[int, SharedWeight]) -> PackedLayer:
         weight, bias = layer.weight, layer.bias
-        if layer in self.folds:
-            weight, bias = _fold(layer, self.folds[layer])
+        if (norm := self.folds.get(layer)) is not None:
+            statistics = folding.Norm(norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.eps)
+            weight, bias = folding.fold(weight, bias, statistics, layer.groups, layer.transposed)
         if id(layer.weight) not in shared:
             tensor = modules.pack(layer, KINDS[type(layer)], weight, self.dtype, self._input_size(layer))
             shared[id(layer.weight)] = SharedWeight(tensor, layer.weight.dtype, is_channels_last(layer.weight))
         return PackedLayer(layer, shared[id(layer.weight)], bias, layer in self.folds)
-
-
-def _fold(conv: Any, norm: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the weight and bias of a convolution that includes the batch norm behind it."""
-    factor = (norm.running_var.double() + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
-    bias = ((0 if conv.bias is None else conv.bias) - norm.running_mean.double()) * factor
-    shape = conv.weight.shape
-    grouped = conv.weight.float().reshape(conv.groups, shape[0] // conv.groups, shape[1], math.prod(shape[2:]))
-    factor = factor.float().view(conv.groups, *((1, -1) if conv.transposed else (-1, 1)), 1)
-    return (grouped * factor).reshape(shape), (bias + (0 if norm.bias is None else norm.bias)).float()
 
 
 def _fusions(fast: nn.Module) -> list[Line]:

@@ -1,7 +1,7 @@
 """Map ATen ops to ops of oneDNN Graph. An op is mapped only if every one of its arguments is."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,13 @@ class Lowering:
     def _tensor(self, value: Any) -> LogicalTensor:
         if isinstance(value, fx.Node):
             return self.tensor_of(value)
-        return value if isinstance(value, LogicalTensor) else self.graph.constant(np.asarray(value, np.float32))
+        if isinstance(value, LogicalTensor):
+            return value
+        return self.graph.constant(value if isinstance(value, torch.Tensor) else np.asarray(value, np.float32))
 
 
-def _shape(node: fx.Node) -> tuple[int, ...]:
+def shape_of(node: fx.Node) -> tuple[int, ...]:
+    """Return the shape of the tensor that `node` gives."""
     return tuple(node.meta["val"].shape)
 
 
@@ -42,7 +45,8 @@ def _need(condition: object, what: str) -> None:
         raise Unmapped(f"{what} is not mapped")
 
 
-def _convolution(op: Lowering, x: Any, weight: Any, bias: Any, *geometry: Any) -> LogicalTensor:
+def convolution(op: Lowering, x: Any, weight: Any, bias: Any, *geometry: Any) -> LogicalTensor:
+    """Add the op for the arguments of ``aten.convolution``."""
     stride, padding, dilation, transposed, output_padding, groups = geometry
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     if transposed:
@@ -51,12 +55,12 @@ def _convolution(op: Lowering, x: Any, weight: Any, bias: Any, *geometry: Any) -
 
 
 def _matmul(op: Lowering, a: fx.Node, b: fx.Node, bias: Any = None) -> LogicalTensor:
-    swapped = b.target is aten.t.default and len(_shape(b)) == 2
+    swapped = b.target is aten.t.default and len(shape_of(b)) == 2
     return op("matmul", a, b.args[0] if swapped else b, bias, transpose_b=swapped)
 
 
 def _addmm(op: Lowering, bias: Any, a: Any, b: Any, beta: Any, alpha: Any) -> LogicalTensor:
-    _need(beta == alpha == 1 and _shape(bias) == _shape(b)[1:], "a scaled or broadcast term")
+    _need(beta == alpha == 1 and shape_of(bias) == shape_of(b)[1:], "a scaled or broadcast term")
     return _matmul(op, a, b, bias)
 
 
@@ -64,9 +68,14 @@ def _or_default(value: Any, default: float, count: int) -> Any:
     return np.full(count, default) if value is None else value
 
 
+def _trains(rest: Sequence[Any]) -> bool:
+    """Read the arguments that follow a batch norm's tensors: [training], momentum and epsilon."""
+    return len(rest) == 3 and bool(rest[0])
+
+
 def _batch_norm(op: Lowering, x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> LogicalTensor:
-    _need(len(rest) == 2 or not rest[0], "training mode")
-    count = _shape(x)[1]
+    _need(not _trains(rest), "training mode")
+    count = shape_of(x)[1]
     return op(
         "batch_norm", x, _or_default(weight, 1, count), _or_default(bias, 0, count), mean, variance, epsilon=rest[-1]
     )
@@ -86,20 +95,20 @@ def _group_norm(
 
 
 def _max_pool(op: Lowering, x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> LogicalTensor:
-    _need(not ceil and set(dilation) == {1} and len(_shape(x)) == 4, "ceil_mode, dilation or an unbatched input")
+    _need(not ceil and set(dilation) == {1} and len(shape_of(x)) == 4, "ceil_mode, dilation or an unbatched input")
     return op("max_pool", x, kernel=kernel, stride=stride or None, padding=padding)
 
 
 def _avg_pool(op: Lowering, x: Any, kernel: Any, stride: Any, padding: Any, *rest: Any) -> LogicalTensor:
     ceil, count_padding, divisor = rest
-    _need(not ceil and divisor is None and len(_shape(x)) == 4, "ceil_mode, a divisor or an unbatched input")
+    _need(not ceil and divisor is None and len(shape_of(x)) == 4, "ceil_mode, a divisor or an unbatched input")
     return op("avg_pool", x, kernel=kernel, stride=stride or None, padding=padding, exclude_pad=not count_padding)
 
 
 def _upsample(mode: str) -> Callable[..., LogicalTensor]:
     def lower(op: Lowering, x: Any, sizes: Any, *rest: Any) -> LogicalTensor:
         # For whole factors, torch's ways of placing a sample agree with oneDNN's half-pixel one.
-        factors = [new / old for new, old in zip(sizes, _shape(x)[2:], strict=True)]
+        factors = [new / old for new, old in zip(sizes, shape_of(x)[2:], strict=True)]
         whole = all(
             factor.is_integer() and given in (None, factor) for factor, given in zip(factors, rest[-2:], strict=True)
         )
@@ -159,7 +168,7 @@ _RULES: dict[Any, Callable[..., LogicalTensor]] = {
     aten.div.Tensor: _binary("divide"),
     aten.maximum.default: _binary("maximum"),
     aten.minimum.default: _binary("minimum"),
-    aten.convolution.default: _convolution,
+    aten.convolution.default: convolution,
     aten.addmm.default: _addmm,
     aten.mm.default: _matmul,
     aten.bmm.default: _matmul,
@@ -184,18 +193,25 @@ _FIRST_RESULT: dict[Any, Callable[..., LogicalTensor]] = {
 }
 
 
-def merge_first_results(graph: fx.Graph) -> None:
-    """Make one node of each op that returns several tensors and the node that takes its first."""
-    for node in list(graph.nodes):
-        users = [user for user in node.users if user.users]
-        if node.target in _FIRST_RESULT and [(user.target, *user.args[1:]) for user in users] == [
-            (operator.getitem, 0)
-        ]:
-            users[0].replace_all_uses_with(node)
-            for user in list(node.users):
-                if user.target is operator.getitem and user.args[0] is node and not user.users:
-                    graph.erase_node(user)
-            node.meta = {"val": users[0].meta["val"], "first_result": True}
+def simplify(graph: fx.Graph) -> None:
+    """Drop what tracing left unread, and make one node of an op with several results and the node that takes the first.
+
+    Other unread ops stay, as they may raise or draw random numbers.
+    """
+    for node in reversed(graph.nodes):
+        if not node.users and (is_view(node) or node.target in (operator.getitem, aten.empty.memory_format)):
+            graph.erase_node(node)
+    for node in [node for node in graph.nodes if node.target in _FIRST_RESULT]:
+        if [(user.target, *user.args[1:]) for user in node.users] == [(operator.getitem, 0)]:
+            [first] = node.users
+            node.meta = {"val": first.meta["val"], "first_result": True}
+            first.replace_all_uses_with(node)
+            graph.erase_node(first)
+
+
+def is_view(node: fx.Node) -> bool:
+    """Tell whether `node` only looks at its input in another way."""
+    return bool(getattr(node.target, "is_view", False))
 
 
 def run(node: fx.Node, args: Any, kwargs: Any) -> Any:
@@ -211,14 +227,23 @@ def is_float(node: fx.Node) -> bool:
     return plain and value.dtype is torch.float32 and value.ndim <= 6 and value.numel() > 0  # type: ignore[union-attr]
 
 
+def is_inference_norm(node: fx.Node) -> bool:
+    """Tell whether `node` is a batch norm that uses its running statistics, and gives only its result."""
+    is_norm = "first_result" in node.meta and _FIRST_RESULT[node.target] is _batch_norm
+    return is_norm and not _trains(arguments(node)[5:])
+
+
+def arguments(node: fx.Node) -> list[Any]:
+    """Return all the arguments of an ATen op by position, with their defaults."""
+    rest = node.target._schema.arguments[len(node.args) :]  # type: ignore[union-attr]
+    return [*node.args, *(node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
+
+
 def lower(node: fx.Node, op: Lowering) -> LogicalTensor:
     """Add the ops that do what `node` does, or raise `Unmapped`."""
     rule = (_FIRST_RESULT if "first_result" in node.meta else _RULES).get(node.target)
     if rule is None:
-        raise Unmapped("it is a view" if getattr(node.target, "is_view", False) else "it has no mapping")
+        raise Unmapped("it is a view" if is_view(node) else "it has no mapping")
     if not all(map(is_float, (node, *node.all_input_nodes))):
         raise Unmapped("only non-empty f32 tensors on the CPU are mapped")
-    arguments = list(node.args)
-    for argument in node.target._schema.arguments[len(arguments) :]:  # type: ignore[union-attr]
-        arguments.append(node.kwargs.get(argument.name, argument.default_value))
-    return rule(op, *arguments)
+    return rule(op, *arguments(node))

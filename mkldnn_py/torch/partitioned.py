@@ -8,7 +8,7 @@ from torch import fx
 
 from mkldnn_py.errors import Error
 from mkldnn_py.graph import CompiledPartition, Graph, LogicalTensor, Partition, logical
-from mkldnn_py.torch import lowering, probing
+from mkldnn_py.torch import lowering, merging, probing
 from mkldnn_py.torch.lowering import Lowering, Unmapped
 
 # A partition of one op is worth leaving torch for only if it is one of these.
@@ -41,12 +41,13 @@ class Program:
     """
 
     def __init__(self, module: fx.GraphModule, inputs: list[torch.Tensor], constant: list[bool]) -> None:
-        lowering.merge_first_results(module.graph)
+        lowering.simplify(module.graph)
         self._module, self._nodes = module, list(module.graph.nodes)
         self._placeholders = [node for node in self._nodes if node.op == "placeholder"]
         self.left: dict[fx.Node, str] = {}
         self.calls: list[Call] = []
         self._tensors: dict[fx.Node, LogicalTensor] = {}
+        self._members: dict[str, list[fx.Node]] = {}  # the nodes that the ops of each name stand for
         weights = {node: value for node, value, flag in zip(self._placeholders, inputs, constant, strict=True) if flag}
         partitions = self._partition(weights)
         with torch.random.fork_rng(devices=[]):
@@ -58,18 +59,20 @@ class Program:
 
         def tensor_of(node: fx.Node) -> LogicalTensor:
             if node not in tensors:  # a weight is copied only if a mapped op reads it
-                shape = node.meta["val"].shape
-                tensors[node] = graph.constant(weights[node]) if node in weights else graph.input(shape)
+                tensors[node] = graph.constant(weights[node]) if node in weights else graph.input(_described(node))
             return tensors[node]
 
-        for node in (node for node in self._nodes if node.op == "call_function"):
+        for nodes, lower in merging.find_runs(self._module.graph, weights):
+            node = nodes[-1]
+            self._members[node.name] = nodes
             try:
-                tensors[node] = lowering.lower(node, Lowering(graph, tensor_of, node.name))
+                tensors[node] = lower(Lowering(graph, tensor_of, node.name))
             except (Unmapped, Error) as reason:
-                sources = [tensors[source] for source in node.all_input_nodes if source.op == "call_function"]
+                read = [source for member in nodes for source in member.all_input_nodes if source not in nodes]
+                sources = [tensors[source] for source in read if source.op == "call_function"]
                 shape = node.meta["val"].shape if lowering.is_float(node) else ()
                 tensors[node] = graph.wildcard(node.name, sources, shape, name=node.name, reason=str(reason))
-                self.left[node] = str(reason)
+                self.left |= dict.fromkeys(nodes, str(reason))
         results = [node for node in self._nodes if node.op == "call_function" and not node.users]
         results += [node for node in self._nodes[-1].all_input_nodes if node.op == "call_function"]
         graph.output(*(tensors[node] for node in results))
@@ -89,9 +92,8 @@ class Program:
 
     def _choose(self, partitions: list[Partition], reference: dict[fx.Node, Any]) -> None:
         """Take what partitions can be taken. If one fails late, those that fed it must give strided values instead."""
-        by_name = {node.name: node for node in self._nodes}
         self._by_id = {tensor.id: node for node, tensor in self._tensors.items()}
-        members = {part: sorted({by_name[op.name] for op in part.ops}) for part in partitions}
+        members = {part: sorted({node for op in part.ops for node in self._members[op.name]}) for part in partitions}
         for part, nodes in list(members.items()):
             if reason := self._obstacle(part, nodes):
                 self.left |= {node: self.left.get(node, reason) for node in members.pop(part)}
@@ -148,7 +150,7 @@ class Program:
         steps: list[tuple[fx.Node | Call, list[fx.Node]]] = []
         needed = set(self._nodes[-1].all_input_nodes)
         for node in reversed(self._nodes[len(self._placeholders) : -1]):
-            if node in calls or (node not in inside and (node in needed or not getattr(node.target, "is_view", False))):
+            if node in calls or (node not in inside and (node in needed or not lowering.is_view(node))):
                 sources = calls[node].inputs if node in calls else node.all_input_nodes
                 steps.append((calls.get(node, node), [source for source in sources if source not in needed]))
                 needed.update(sources)
@@ -169,6 +171,11 @@ class Program:
             for node in dead:
                 del values[node]
         return fx.node.map_arg(self._nodes[-1].args[0], values.__getitem__)
+
+
+def _described(node: fx.Node) -> LogicalTensor:
+    value = node.meta["val"]
+    return LogicalTensor(value.shape, strides=logical.dense_strides(value.shape, value.stride()))
 
 
 def _with_strides(array: Any, strides: tuple[int, ...]) -> torch.Tensor:
