@@ -216,6 +216,10 @@ cdef extern from "oneapi/dnnl/dnnl_graph.h" nogil:
         dnnl_graph_layout_type_t layout_type
         layout_union layout
 
+    ctypedef struct dnnl_graph_inplace_pair_t:
+        size_t input_id
+        size_t output_id
+
     struct dnnl_graph_allocator
     struct dnnl_graph_op
     struct dnnl_graph_graph
@@ -273,6 +277,8 @@ cdef extern from "oneapi/dnnl/dnnl_graph.h" nogil:
         dnnl_graph_compiled_partition** compiled, dnnl_graph_partition* partition) except +
     dnnl_status_t dnnl_graph_compiled_partition_query_logical_tensor(
         dnnl_graph_compiled_partition* compiled, size_t id, dnnl_graph_logical_tensor_t* tensor) except +
+    dnnl_status_t dnnl_graph_compiled_partition_get_inplace_ports(
+        dnnl_graph_compiled_partition* compiled, size_t* count, const dnnl_graph_inplace_pair_t** pairs) except +
     dnnl_status_t dnnl_graph_compiled_partition_execute(
         dnnl_graph_compiled_partition* compiled, dnnl_stream_t stream, size_t input_count,
         const dnnl_graph_tensor** inputs, size_t output_count, const dnnl_graph_tensor** outputs) except +

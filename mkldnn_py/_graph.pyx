@@ -31,6 +31,7 @@ ctypedef c.dnnl_graph_logical_tensor_t Logical
 
 KINDS = {name.decode(): kind for name, kind in dict(op_kinds()).items()}
 cdef dict ATTRIBUTES = {name.decode(): code for name, code in dict(attribute_names()).items()}
+cdef object BYTE = cnp.dtype("u1")
 cdef c.dnnl_engine_t engine = NULL
 cdef size_t live_constants = 0, dead_constants = 0  # bytes
 
@@ -177,13 +178,16 @@ cdef class Partition:
         port_ids = [ports[index].id for index in range(inputs + outputs)]
         return bool(supported), list(ids), port_ids[:inputs], port_ids[inputs:]
 
-    def compile(self, list inputs not None, list outputs not None):
-        """Generate the kernels for a `LogicalTensor` at each port."""
+    def compile(self, list inputs not None, list outputs not None, list sources not None):
+        """Generate the kernels for a `LogicalTensor` at each port.
+
+        `sources` has, for each input port, the array of a constant or else an index into what `Kernel.execute` takes.
+        """
         global live_constants
         cdef Kernel kernel = Kernel()
         cdef vector[const Logical*] pointers
         cdef size_t index, size = 0
-        if dead_constants > max(live_constants, 1 << 24):
+        if dead_constants > max(live_constants, <size_t>1 << 24):
             flush_constants()
         kernel.partition, kernel.threads, kernel.inputs = self, runtime.thread_count(), len(inputs)
         for tensor in inputs + outputs:
@@ -207,6 +211,7 @@ cdef class Partition:
             if kernel.ports[index].property == c.dnnl_graph_tensor_property_constant:
                 kernel.constants += size
                 live_constants += size
+        kernel.bind(sources)
         return kernel
 
 
@@ -218,6 +223,9 @@ cdef class Kernel:
     cdef Partition partition
     cdef vector[Logical] ports
     cdef vector[size_t] sizes
+    cdef vector[Py_ssize_t] sources  # for each input port, an index into the buffers of a call; -1 for a constant
+    cdef vector[const c.dnnl_graph_tensor*] bound  # for each port, the tensor of its constant, or NULL
+    cdef list held
     cdef size_t inputs, constants
     cdef int threads
 
@@ -230,6 +238,26 @@ cdef class Kernel:
         live_constants -= self.constants
         dead_constants += self.constants
         c.dnnl_graph_compiled_partition_destroy(self.handle)
+        for index in range(self.bound.size()):
+            c.dnnl_graph_tensor_destroy(<c.dnnl_graph_tensor*>self.bound[index])
+
+    cdef c.dnnl_graph_tensor* wrap(self, size_t port, cnp.ndarray array) except NULL:
+        cdef c.dnnl_graph_tensor* tensor = NULL
+        if array is None or not cnp.PyArray_IS_C_CONTIGUOUS(array) or (
+                <size_t>cnp.PyArray_NBYTES(array) < self.sizes[port]):
+            raise ArgumentError(f"port {port} of the kernel must be {self.sizes[port]} contiguous bytes")
+        runtime.check(c.dnnl_graph_tensor_create(&tensor, &self.ports[port], engine, array.data), "wrap it")
+        return tensor
+
+    cdef int bind(self, list sources) except -1:
+        self.held = list(sources)
+        self.bound.resize(self.ports.size(), NULL)
+        for index in range(self.inputs):
+            source = self.held[index]
+            self.sources.push_back(source if isinstance(source, int) else -1)
+            if self.sources[index] < 0:
+                self.bound[index] = self.wrap(index, source)
+        return 0
 
     def outputs(self):
         """Return the shape, the strides or else the opaque layout's id, and the bytes of each output."""
@@ -244,27 +272,37 @@ cdef class Kernel:
                 found.append((shape, port.layout.layout_id, self.sizes[index]))
         return found
 
-    def execute(self, list buffers not None):
-        """Run on a C-contiguous array of the bytes of each input, and return those of each output."""
-        cdef vector[const c.dnnl_graph_tensor*] tensors
-        cdef c.dnnl_graph_tensor* tensor = NULL
+    def overwritable(self):
+        """Return the ids of the input ports whose memory can also be the only output's."""
+        cdef const c.dnnl_graph_inplace_pair_t* pairs = NULL
+        cdef size_t count = 0
+        if self.sizes.size() == self.inputs + 1:
+            runtime.check(c.dnnl_graph_compiled_partition_get_inplace_ports(self.handle, &count, &pairs), "read ports")
+        return [pairs[index].input_id for index in range(count)]
+
+    def execute(self, overwrite, list buffers not None):
+        """Run on a C-contiguous array of the bytes of each variable input, and return those of each output.
+
+        `overwrite` is None, or the index of the buffer that is to be the only output.
+        """
+        cdef vector[const c.dnnl_graph_tensor*] tensors = self.bound
         cdef c.dnnl_stream_t stream = NULL
         cdef c.dnnl_status_t status
-        cdef cnp.ndarray array
         cdef size_t index
-        if self.handle == NULL or <size_t>len(buffers) != self.inputs:
-            raise ArgumentError(f"the kernel takes {self.inputs} inputs, not {len(buffers)}")
-        results = [memory.empty((self.sizes[k],), cnp.dtype("u1")) for k in range(self.inputs, self.sizes.size())]
-        held = buffers + results
+        if self.handle == NULL:
+            raise ArgumentError("the kernel is not compiled")
+        held = buffers[:]
+        if overwrite is None:
+            results = [memory.empty((self.sizes[k],), BYTE) for k in range(self.inputs, self.sizes.size())]
+        else:
+            results = [held[overwrite]]
         saved = runtime.enter_team(self.threads)
         try:
-            for index in range(self.sizes.size()):
-                array = held[index]
-                if array is None or not cnp.PyArray_IS_C_CONTIGUOUS(array) or (
-                        <size_t>cnp.PyArray_NBYTES(array) < self.sizes[index]):
-                    raise ArgumentError(f"input {index} of the kernel must be {self.sizes[index]} contiguous bytes")
-                runtime.check(c.dnnl_graph_tensor_create(&tensor, &self.ports[index], engine, array.data), "wrap it")
-                tensors.push_back(tensor)
+            for index in range(tensors.size()):
+                if index >= self.inputs:
+                    tensors[index] = self.wrap(index, results[index - self.inputs])
+                elif tensors[index] == NULL:
+                    tensors[index] = self.wrap(index, held[self.sources[index]])
             runtime.check(c.dnnl_stream_create(&stream, engine, c.dnnl_stream_default_flags), "create a stream")
             with nogil:
                 status = c.dnnl_graph_compiled_partition_execute(
@@ -276,7 +314,8 @@ cdef class Kernel:
             runtime.leave_team(saved)
             c.dnnl_stream_destroy(stream)
             for index in range(tensors.size()):
-                c.dnnl_graph_tensor_destroy(<c.dnnl_graph_tensor*>tensors[index])
+                if tensors[index] != self.bound[index]:
+                    c.dnnl_graph_tensor_destroy(<c.dnnl_graph_tensor*>tensors[index])
         return results
 
 

@@ -1,6 +1,7 @@
 """Compile partitions and run them."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import read_values
 
 _MAX_THREAD_COUNTS = 16  # that one graph keeps kernels for
+_Run = Callable[[list[Array]], list[Array]]
 
 
 class Opaque(NamedTuple):
@@ -49,25 +51,40 @@ class CompiledPartition:
         inputs = {x.id: given.get(x.id, x) for x in partition.inputs}
         inputs = {key: x.with_layout() if x.layout == "any" else x for key, x in inputs.items()}
         outputs = [given.get(x.id, x) for x in partition.outputs]
+        self.inputs = tuple(x for x in inputs.values() if not x.constant)
+        sources: dict[int, Array | int] = {**partition.constants, **{x.id: k for k, x in enumerate(self.inputs)}}
         try:
             ports = [logical.renamed(inputs[key], port) for port, key in partition.ports]
-            self._kernel = partition.handle.compile(ports, outputs)
+            self._kernel = partition.handle.compile(ports, outputs, [sources[key] for _, key in partition.ports])
             self.outputs = tuple(map(_chosen, outputs, self._kernel.outputs()))
         except MemoryError:
             raise
         except (Error, RuntimeError, ValueError, IndexError) as error:  # the last three come from C++
             raise UnsupportedError(f"oneDNN cannot run the partition of {partition} here: {error}") from None
-        self.inputs = tuple(x for x in inputs.values() if not x.constant)
         self._partition = partition
 
     def __call__(self, *values: Any) -> list[Any]:
         """Run on an array, Tensor or `Opaque` for each of `inputs`. Return an array or `Opaque` for each output."""
         _check_count(self.inputs, values)
-        buffers = {x.id: _bytes_of(x, value) for x, value in zip(self.inputs, values, strict=True)}
-        buffers |= self._partition.constants
-        results = self._kernel.execute([buffers[key] for _, key in self._partition.ports])
+        results = self._kernel.execute(None, list(map(_bytes_of, self.inputs, values)))
         pairs = zip(self.outputs, results, strict=True)
         return [Opaque(x, data) if x.layout == "opaque" else logical.view(data, x) for x, data in pairs]
+
+
+def on_bytes(compiled: CompiledPartition, spent: Container[int]) -> _Run:
+    """Return a function from the bytes of each input to those of each output, all in their compiled layouts.
+
+    `spent` has the ids of the inputs that came from other partitions and are never read again. A residual among
+    them is summed in place, which saves oneDNN a copy.
+    """
+    partition, kernel = compiled._partition, compiled._kernel
+    allowed = {key for port, key in partition.ports if port in kernel.overwritable() and key in spent}
+    if partition.ops[0].kind in ("conv", "conv_transpose", "matmul"):
+        for index, x in enumerate(compiled.inputs):
+            readers = [op.kind for op in partition.ops for operand in op.inputs if operand.id == x.id]
+            if x.id in allowed and readers == ["add"] and x.same_layout(compiled.outputs[0]):
+                return functools.partial(kernel.execute, index)
+    return functools.partial(kernel.execute, None)
 
 
 def _chosen(asked: LogicalTensor, answer: tuple[Any, Any, int]) -> LogicalTensor:
@@ -93,13 +110,23 @@ def _checked(tensor: LogicalTensor, value: Any) -> Array:
     return array
 
 
+def _in_layout(tensor: LogicalTensor, array: Array) -> Array:
+    return contiguous(array.transpose(logical.memory_order(tensor.strides or ())))
+
+
 def _bytes_of(tensor: LogicalTensor, value: Any) -> Array:
     """Return `value` in the layout of `tensor`, in place if it is in it already."""
     if tensor.layout == "strided" and not isinstance(value, Opaque):
-        return contiguous(_checked(tensor, value).transpose(logical.memory_order(tensor.strides or ())))
+        return _in_layout(tensor, _checked(tensor, value))
     if not isinstance(value, Opaque) or not tensor.same_layout(value.tensor):
         raise ArgumentError(f"input %{tensor.id} must come in the {tensor.layout} layout that it was compiled for")
     return value.data
+
+
+class _Step(NamedTuple):
+    partition: CompiledPartition
+    run: _Run
+    dead: set[int]  # the ids that nothing reads after it
 
 
 class Executable:
@@ -108,39 +135,40 @@ class Executable:
     def __init__(self, partitions: Partitioning) -> None:
         self.partitions = partitions
         self._token, self._share = next(logical.ids), cache.Share(_MAX_THREAD_COUNTS)
-        self._steps()
+        self._plan()
 
     @property
     def compiled(self) -> list[CompiledPartition]:
         """Each partition as it runs, with the layouts that oneDNN chose."""
-        return [step for step, _ in self._steps()]
+        return [step.partition for step in self._plan()[0]]
 
-    def _steps(self) -> list[tuple[CompiledPartition, list[int]]]:
-        """Return each partition, and the values that are dead after it."""
+    def _plan(self) -> tuple[list[_Step], dict[int, LogicalTensor]]:
+        """Return the steps for the current thread count, and the layout of each value."""
         key = ("graph", self._token, _runtime.thread_count())
-        steps: list[tuple[CompiledPartition, list[int]]] | None = cache.shared.get(key)
-        if steps is not None:
-            return steps
+        plan: tuple[list[_Step], dict[int, LogicalTensor]] | None = cache.shared.get(key)
+        if plan is not None:
+            return plan
         parts = self.partitions
         layouts = {x.id: x if x.layout == "strided" else x.with_layout() for x in (*parts.outputs, *parts.inputs)}
+        outer, last_readers = set(layouts), {x.id: partition for partition in parts for x in partition.inputs}
         steps = []
-        last_uses: dict[int, list[int]] = {}
         for partition in parts:
             ports = [layouts[x.id] for x in (*partition.inputs, *partition.outputs) if x.id in layouts]
-            steps.append((compiled := CompiledPartition(partition, ports), []))
+            compiled = CompiledPartition(partition, ports)
+            dead = {x.id for x in compiled.inputs if last_readers[x.id] is partition} - outer
+            steps.append(_Step(compiled, on_bytes(compiled, dead), dead))
             layouts |= {x.id: x for x in compiled.outputs}
-            last_uses |= {x.id: steps[-1][1] for x in compiled.inputs}
-        for name in last_uses.keys() - {x.id for x in parts.outputs}:
-            last_uses[name].append(name)
-        return self._share.put(key, steps)
+        return self._share.put(key, (steps, layouts))
 
     def __call__(self, *inputs: Any) -> list[Array]:
-        parts = self.partitions
+        parts, (steps, layouts) = self.partitions, self._plan()
         _check_count(parts.inputs, inputs)
         given = {x.id: _checked(x, value) for x, value in zip(parts.inputs, inputs, strict=True)} | parts.constants
-        values: dict[int, Any] = dict(given)
-        for step, dead in self._steps():
-            values |= zip([x.id for x in step.outputs], step(*[values[x.id] for x in step.inputs]), strict=True)
+        raw = {x.id: _in_layout(x, given[x.id]) for x in parts.inputs}
+        for partition, run, dead in steps:
+            raw |= zip([x.id for x in partition.outputs], run([raw[x.id] for x in partition.inputs]), strict=True)
             for key in dead:
-                del values[key]
-        return [np.array(values[x.id]) if x.id in given else values[x.id] for x in parts.outputs]
+                del raw[key]
+        return [
+            np.array(given[x.id]) if x.id in given else logical.view(raw[x.id], layouts[x.id]) for x in parts.outputs
+        ]

@@ -14,7 +14,7 @@ from mkldnn_py import _runtime, cache
 from mkldnn_py.text import table
 from mkldnn_py.torch import lowering
 from mkldnn_py.torch.partitioned import Program
-from mkldnn_py.torch.watching import Watch
+from mkldnn_py.torch.watching import Watch, addresses
 
 _MAX_PROGRAMS = 16  # for one captured graph; each holds its own packed weights
 _tokens = itertools.count()
@@ -55,14 +55,14 @@ class CompiledGraph:
         if isinstance(program, str):
             return self._module(*args)
         with _without_autocast():  # the program has autocast's casts in it
-            return program(tensors)
+            return program.run(tensors)
 
     def _program(self, args: Sequence[Any], inputs: Sequence[Any]) -> Program | str:
         weights = list(itertools.compress(args, self._is_weight))
         forms = [(x.shape, x.stride(), x.storage_offset()) if isinstance(x, torch.Tensor) else x for x in inputs]
-        key = ("compiled", self._token, _runtime.thread_count(), *forms, *map(torch.Tensor.data_ptr, weights))
+        key = ("compiled", self._token, _runtime.thread_count(), *forms, at := addresses(weights))
         entry: tuple[Program | str, Watch] | None = cache.shared.get(key)
-        if entry is None or not entry[1].matches(weights):
+        if entry is None or not entry[1].matches(weights, at):
             self._share.discard_if(lambda old: not old[1].is_current())
             entry = self._share.put(key, (self._build(args), Watch(weights)))
         return entry[0]

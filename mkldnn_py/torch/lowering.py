@@ -1,7 +1,7 @@
 """Map ATen ops to ops of oneDNN Graph. An op is mapped only if every one of its arguments is."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import fx
 from mkldnn_py.graph import Graph, LogicalTensor
 
 aten = torch.ops.aten
+_POOLED_POSITIONS = 1024  # pooling adds them one by one in f32, so its error grows with their number
 
 
 class Unmapped(Exception):
@@ -134,6 +135,15 @@ def _reduce(kind: str) -> Callable[..., LogicalTensor]:
     return lower
 
 
+def _mean(op: Lowering, x: Any, axes: Any, keep: bool, dtype: Any = None) -> LogicalTensor:
+    """Map a mean over a small image to pooling, which reads a convolution's result as it lies."""
+    shape = shape_of(x)
+    whole_image = len(shape) == 4 and sorted(axis % 4 for axis in axes or ()) == [2, 3]
+    if whole_image and keep and dtype is None and shape[2] * shape[3] <= _POOLED_POSITIONS:
+        return op("avg_pool", x, kernel=shape[2:])
+    return _reduce("reduce_mean")(op, x, axes, keep, dtype)
+
+
 def _elu(op: Lowering, x: Any, alpha: Any, scale: Any, input_scale: Any) -> LogicalTensor:
     _need(scale == input_scale == 1, "a scale")
     return op("elu", x, alpha=alpha)
@@ -175,7 +185,7 @@ _RULES: dict[Any, Callable[..., LogicalTensor]] = {
     aten.avg_pool2d.default: _avg_pool,
     aten._softmax.default: _simple("softmax", "axis"),  # its last argument is for half inputs, which are not mapped
     aten._log_softmax.default: _simple("log_softmax", "axis"),
-    aten.mean.dim: _reduce("reduce_mean"),
+    aten.mean.dim: _mean,
     aten.sum.dim_IntList: _reduce("reduce_sum"),
     aten.amax.default: _reduce("reduce_max"),
     aten.amin.default: _reduce("reduce_min"),
@@ -214,8 +224,11 @@ def is_view(node: fx.Node) -> bool:
     return bool(getattr(node.target, "is_view", False))
 
 
-def run(node: fx.Node, args: Any, kwargs: Any) -> Any:
+def run(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
     """Run a node in torch."""
+    if node.op == "get_attr":
+        return getattr(node.graph.owning_module, str(node.target))
+    args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
     result = node.target(*args, **kwargs)  # type: ignore[operator]
     return result[0] if "first_result" in node.meta else result
 

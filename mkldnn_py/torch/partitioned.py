@@ -1,7 +1,7 @@
-"""Run a functional ATen graph with each supported partition as one call."""
+"""Partition a functional ATen graph, and choose the partitions that oneDNN will run."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import fx
@@ -10,6 +10,7 @@ from mkldnn_py.errors import Error
 from mkldnn_py.graph import CompiledPartition, Graph, LogicalTensor, Partition, logical
 from mkldnn_py.torch import lowering, merging, probing
 from mkldnn_py.torch.lowering import Lowering, Unmapped
+from mkldnn_py.torch.schedule import Call, Schedule
 
 # A partition of one op is worth leaving torch for only if it is one of these.
 _COSTLY = {
@@ -23,15 +24,6 @@ _COSTLY = {
     "layer_norm",
     "group_norm",
 }
-
-
-class Call(NamedTuple):
-    """A partition, and the nodes that it stands for."""
-
-    kernel: CompiledPartition
-    nodes: list[fx.Node]
-    inputs: list[fx.Node]
-    outputs: list[fx.Node]
 
 
 class Program:
@@ -52,7 +44,8 @@ class Program:
         partitions = self._partition(weights)
         with torch.random.fork_rng(devices=[]):
             self._choose(partitions, self._reference(inputs))
-        self._steps = self._schedule()
+        self.run = Schedule(module.graph, self.calls, self._strides)
+        self.left = {node: reason for node, reason in self.left.items() if node in self.run.in_torch}
 
     def _partition(self, weights: Mapping[fx.Node, torch.Tensor]) -> list[Partition]:
         graph, tensors = Graph(), self._tensors
@@ -82,13 +75,8 @@ class Program:
         """Return the value of every node, from torch."""
         values: dict[fx.Node, Any] = dict(zip(self._placeholders, inputs, strict=True))
         for node in self._nodes[len(values) : -1]:
-            values[node] = self._run(node, values)
+            values[node] = lowering.run(node, values)
         return values
-
-    def _run(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
-        if node.op == "get_attr":
-            return getattr(self._module, str(node.target))
-        return lowering.run(node, *fx.node.map_arg((node.args, node.kwargs), values.__getitem__))
 
     def _choose(self, partitions: list[Partition], reference: dict[fx.Node, Any]) -> None:
         """Take what partitions can be taken. If one fails late, those that fed it must give strided values instead."""
@@ -143,44 +131,7 @@ class Program:
         value = reference[node]
         return self._tensors[node].with_layout(strides=logical.dense_strides(value.shape, value.stride()))
 
-    def _schedule(self) -> list[tuple[fx.Node | Call, list[fx.Node]]]:
-        """Return the steps, with each call at the place of its last node, and the values that are dead after each."""
-        calls = {call.nodes[-1]: call for call in self.calls}
-        inside = {node for call in self.calls for node in call.nodes}
-        steps: list[tuple[fx.Node | Call, list[fx.Node]]] = []
-        needed = set(self._nodes[-1].all_input_nodes)
-        for node in reversed(self._nodes[len(self._placeholders) : -1]):
-            if node in calls or (node not in inside and (node in needed or not lowering.is_view(node))):
-                sources = calls[node].inputs if node in calls else node.all_input_nodes
-                steps.append((calls.get(node, node), [source for source in sources if source not in needed]))
-                needed.update(sources)
-            elif node not in inside:
-                del self.left[node]  # a transposed weight, which its partition reads directly
-        return steps[::-1]
-
-    def __call__(self, inputs: list[torch.Tensor]) -> Any:
-        values: dict[fx.Node, Any] = dict(zip(self._placeholders, inputs, strict=True))
-        for step, dead in self._steps:
-            if isinstance(step, Call):
-                for node, result in zip(
-                    step.outputs, step.kernel(*[values[node] for node in step.inputs]), strict=True
-                ):
-                    values[node] = _with_strides(result, self._strides[node]) if node in self._strides else result
-            else:
-                values[step] = self._run(step, values)
-            for node in dead:
-                del values[node]
-        return fx.node.map_arg(self._nodes[-1].args[0], values.__getitem__)
-
 
 def _described(node: fx.Node) -> LogicalTensor:
     value = node.meta["val"]
     return LogicalTensor(value.shape, strides=logical.dense_strides(value.shape, value.stride()))
-
-
-def _with_strides(array: Any, strides: tuple[int, ...]) -> torch.Tensor:
-    """Return a partition's result with the very strides that torch's op gives, on which later views depend."""
-    tensor = torch.from_numpy(array)
-    if all(size == 1 or a == b for size, a, b in zip(tensor.shape, tensor.stride(), strides, strict=True)):
-        return tensor.as_strided(tensor.shape, strides)
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype).copy_(tensor)

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
@@ -23,25 +24,35 @@ class Watch:
         self._references = [weakref.ref(tensor) for tensor in tensors]
         self._aliases = [tensor.detach() for tensor in tensors]  # they keep the old storage, shape and strides
         pairs = zip(tensors, self._aliases, strict=True)
-        self._buffers = [alias for tensor, alias in pairs if type(tensor) is torch.Tensor and tensor.ndim == 1]
-        self._buffers.append(torch.zeros(1, dtype=torch.float32, device="cpu"))
-        self._versions, self._bits = _versions(tensors), self._statistics()
+        # Batch norm updates its statistics without touching their versions, so 1-D buffers are compared by value.
+        self._buffers = [np.from_dlpack(alias) for x, alias in pairs if _is_statistic(x)]
+        self._addresses, self._versions, self._bits = addresses(tensors), _versions(tensors), self._read_buffers()
 
-    def matches(self, tensors: Sequence[torch.Tensor]) -> bool:
-        """Tell whether `tensors` are those weights, unchanged."""
+    def matches(self, tensors: Sequence[torch.Tensor], at: tuple[int, ...]) -> bool:
+        """Tell whether `tensors`, whose `addresses` are `at`, are those weights, unchanged."""
         return (
-            self._versions == _versions(tensors)
+            self._addresses == at  # first: a storage can move, and leave the views of the buffers dangling
+            and self._versions == _versions(tensors)
             and all(map(torch.Tensor.is_set_to, tensors, self._aliases))
-            and torch.equal(self._bits, self._statistics())
+            and self._bits == self._read_buffers()
         )
 
     def is_current(self) -> bool:
         """Tell whether the weights still exist, unchanged."""
-        return self.matches([tensor for reference in self._references if (tensor := reference()) is not None])
+        tensors = [tensor for reference in self._references if (tensor := reference()) is not None]
+        return self.matches(tensors, addresses(tensors))
 
-    def _statistics(self) -> torch.Tensor:
-        """Return the bits of the 1-D buffers: batch norm updates its statistics without touching their versions."""
-        return torch.cat(self._buffers).view(torch.int32)
+    def _read_buffers(self) -> bytes:
+        return b"".join(map(np.ndarray.tobytes, self._buffers))
+
+
+def addresses(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    """Return where the first element of each tensor lies."""
+    return tuple(map(torch.Tensor.data_ptr, tensors))
+
+
+def _is_statistic(x: torch.Tensor) -> bool:
+    return type(x) is torch.Tensor and x.ndim == 1 and x.dtype is torch.float32
 
 
 def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
