@@ -14,7 +14,7 @@ from mkldnn_py import _runtime, cache
 from mkldnn_py.text import table
 from mkldnn_py.torch import lowering
 from mkldnn_py.torch.partitioned import Program
-from mkldnn_py.torch.watching import Watch, addresses
+from mkldnn_py.torch.watching import Watch, addresses, can_watch
 
 _MAX_PROGRAMS = 16  # for one captured graph; each holds its own packed weights
 _tokens = itertools.count()
@@ -29,8 +29,7 @@ class CompiledGraph:
         self._is_weight = [
             (type(value) is nn.Parameter or "_buffers_" in name)
             and _is_plain(value)
-            and value.dtype is torch.float32
-            and not value.is_inference()
+            and can_watch(value)
             for name, value in zip(names, examples, strict=True)
         ]
         self._is_input = [not flag for flag in self._is_weight]

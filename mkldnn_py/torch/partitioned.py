@@ -119,6 +119,8 @@ class Program:
                 return partition, str(error)
             for node, layout, result in zip(outputs, kernel.outputs, results, strict=True):
                 layouts[node], values[node] = layout, result
+                if node in leaving and not _lies_like(layout, reference[node]):
+                    return partition, "oneDNN cannot give its result the strides that torch does"
                 if layout.layout == "strided" and not probing.agree(
                     [torch.from_numpy(result)], [reference[node]], 1e-3
                 ):
@@ -130,6 +132,11 @@ class Program:
     def _as_in_torch(self, node: fx.Node, reference: dict[fx.Node, Any]) -> LogicalTensor:
         value = reference[node]
         return self._tensors[node].with_layout(strides=logical.dense_strides(value.shape, value.stride()))
+
+
+def _lies_like(layout: LogicalTensor, value: torch.Tensor) -> bool:
+    axes = zip(value.shape, value.stride(), layout.strides or (), strict=True)
+    return all(size == 1 or theirs == ours for size, theirs, ours in axes)
 
 
 def _described(node: fx.Node) -> LogicalTensor:

@@ -7,6 +7,7 @@ be decided beforehand is, and a value goes from one partition to the next as bar
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import fx
 
@@ -35,8 +36,11 @@ class _Step:
         self._run = execution.on_bytes(call.kernel, {x.id for node, x in ports if node in spent})
         self._sources = [(node, None if node in made else logical.memory_order(x.strides or ())) for node, x in ports]
         self._outputs = call.outputs
-        pairs = zip(call.outputs, call.kernel.outputs, strict=True)
-        self._leaving = [(node, x, strides[node]) for node, x in pairs if node in strides]
+        self._leaving = [
+            (node, x.shape, x.dtype, [stride * x.dtype.itemsize for stride in strides[node]])
+            for node, x in zip(call.outputs, call.kernel.outputs, strict=True)
+            if node in strides
+        ]
 
     def __call__(self, values: dict[fx.Node, Any], raw: dict[fx.Node, Array]) -> None:
         buffers = [
@@ -44,14 +48,15 @@ class _Step:
             for node, order in self._sources
         ]
         raw.update(zip(self._outputs, self._run(buffers), strict=True))
-        for node, layout, strides in self._leaving:
-            values[node] = _with_strides(logical.view(raw[node], layout), strides)
+        for node, shape, dtype, strides in self._leaving:
+            values[node] = torch.from_numpy(np.ndarray(shape, dtype, raw[node], 0, strides))
 
 
 class Schedule:
     """The steps of a graph, with each call at the place of its last node.
 
-    `strides` has torch's strides for each result of a call that torch reads.
+    `strides` has, for each result of a call that torch reads, the very strides that torch's op gives. Later views
+    depend on them, even along axes of size 1.
 
     Attributes
     ----------
@@ -92,11 +97,3 @@ class Schedule:
                 values.pop(node, None)
                 raw.pop(node, None)
         return fx.node.map_arg(self._results, values.__getitem__)
-
-
-def _with_strides(array: Array, strides: tuple[int, ...]) -> torch.Tensor:
-    """Return a partition's result with the very strides that torch's op gives, on which later views depend."""
-    tensor = torch.from_numpy(array)
-    if all(size == 1 or a == b for size, a, b in zip(tensor.shape, tensor.stride(), strides, strict=True)):
-        return tensor.as_strided(tensor.shape, strides)
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype).copy_(tensor)

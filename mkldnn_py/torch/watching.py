@@ -18,23 +18,21 @@ _version = operator.attrgetter("_version")
 
 
 class Watch:
-    """The state of some weights at one time."""
+    """The state of some weights at one time. Dynamo guards their types, shapes and strides."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         self._references = [weakref.ref(tensor) for tensor in tensors]
-        self._aliases = [tensor.detach() for tensor in tensors]  # they keep the old storage, shape and strides
-        pairs = zip(tensors, self._aliases, strict=True)
+        self._storages = [tensor.untyped_storage() for tensor in tensors]  # so that no other takes their addresses
         # Batch norm updates its statistics without touching their versions, so 1-D buffers are compared by value.
-        self._buffers = [np.from_dlpack(alias) for x, alias in pairs if _is_statistic(x)]
-        self._addresses, self._versions, self._bits = addresses(tensors), _versions(tensors), self._read_buffers()
+        self._buffers = [np.from_dlpack(x.detach()).data for x in tensors if _is_statistic(x)]
+        self._addresses, self._versions, self._bits = addresses(tensors), _versions(tensors), b"".join(self._buffers)
 
     def matches(self, tensors: Sequence[torch.Tensor], at: tuple[int, ...]) -> bool:
         """Tell whether `tensors`, whose `addresses` are `at`, are those weights, unchanged."""
         return (
             self._addresses == at  # first: a storage can move, and leave the views of the buffers dangling
             and self._versions == _versions(tensors)
-            and all(map(torch.Tensor.is_set_to, tensors, self._aliases))
-            and self._bits == self._read_buffers()
+            and self._bits == b"".join(self._buffers)
         )
 
     def is_current(self) -> bool:
@@ -42,8 +40,10 @@ class Watch:
         tensors = [tensor for reference in self._references if (tensor := reference()) is not None]
         return self.matches(tensors, addresses(tensors))
 
-    def _read_buffers(self) -> bytes:
-        return b"".join(map(np.ndarray.tobytes, self._buffers))
+
+def can_watch(x: torch.Tensor) -> bool:
+    """Tell whether a change to a plain parameter or buffer would be noticed."""
+    return x.dtype is torch.float32 and not x.is_inference() and (x.is_contiguous() or not _is_statistic(x))
 
 
 def addresses(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
@@ -52,7 +52,7 @@ def addresses(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
 
 
 def _is_statistic(x: torch.Tensor) -> bool:
-    return type(x) is torch.Tensor and x.ndim == 1 and x.dtype is torch.float32
+    return type(x) is torch.Tensor and x.ndim == 1
 
 
 def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
