@@ -66,7 +66,7 @@ def drop_in() -> Iterator[Row]:
 
 
 def compiling() -> Iterator[Row]:
-    ours, theirs = race([partial(contender, "ResNet-50", route) for route in ("backend", "LLGA")])
+    ours, theirs = race([partial(contender, "ResNet-50", route) for route in ("backend", "LLGA")], 201)
     yield Row("`torch.compile` backend, ResNet-50", "torch's LLGA fuser", ours, theirs, 1 / 1.05)
     with tempfile.TemporaryDirectory() as cache:
         setup = f"import os; os.environ['TORCHINDUCTOR_CACHE_DIR'] = {cache!r}\n"
@@ -74,6 +74,9 @@ def compiling() -> Iterator[Row]:
         calls = [f"torch.compile(model, backend={name!r})(x)" for name in ("mkldnn_py", "inductor")]
         times = [processes.seconds_inside(setup, call) for call in calls]
     yield Row("Its first call (one run)", "Inductor, empty cache", *times, 3)
+    vit = "google/vit-base-patch16-224"
+    ours, eager = race([partial(contender, vit, route) for route in ("backend", "eager")], 31)
+    yield Row(f"`torch.compile` backend, {vit}", "eager", ours, eager)
 
 
 def write_models(folder: str) -> None:

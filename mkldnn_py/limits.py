@@ -13,6 +13,7 @@ GEOMETRY: Final = 2**20
 KERNEL_SIZE: Final = 2**14  # beyond this, oneDNN can take minutes to choose a kernel
 SAMPLE_BYTES: Final = 2**31 - 1
 KERNEL_ELEMENTS: Final = 2**31 - 1
+THREADS: Final = 1024
 
 HEADER_BYTES: Final = 64 * 2**20
 NESTING: Final = 32

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from mkldnn_py import _memory, _runtime, cache
+from mkldnn_py import _memory, _runtime, cache, limits
 from mkldnn_py.geometry import integer
-
-_MAX_THREADS = 1024
 
 counters = {"weight_repacks": 0}
 
@@ -37,7 +35,7 @@ def set_num_threads(n: int | None) -> None:
 
     The default, None, follows OpenMP's count, and so ``OMP_NUM_THREADS`` and ``torch.set_num_threads``.
     """
-    _runtime.set_threads(0 if n is None else integer(n, "n", "set_num_threads", 1, _MAX_THREADS))
+    _runtime.set_threads(0 if n is None else integer(n, "n", "set_num_threads", 1, limits.THREADS))
 
 
 def get_num_threads() -> int:

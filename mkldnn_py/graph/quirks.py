@@ -17,7 +17,6 @@ def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
     """Yield the ops that must not be fused behind the ops that make their inputs."""
     heads: dict[int, set[str]] = {}  # for each value, the ops that it could be a post-op of
     normed: dict[int, set[int]] = {}  # and the values that batch norms among those read
-    makers: dict[int, Op] = {}
     for op in ops:
         inherited = {kind for x in op.inputs for kind in heads.get(x.id, ())}
         before_norm = {key for x in op.inputs for key in normed.get(x.id, ())}
@@ -25,9 +24,8 @@ def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
         if op.kind in BINARY and (any(x.id in before_norm for x in op.inputs) or not _fuses_safely(op, inherited)):
             follows = False
             yield op
-        elif op.kind in _CHANNEL_WISE and not _follows_safely(op, makers.get(op.inputs[0].id)):
+        elif op.kind in _CHANNEL_WISE and not _follows_safely(op, heads.get(op.inputs[0].id, set())):
             yield op
-        makers[op.output.id] = op
         known = op.kind in _ANY_LAYOUT or (not op.kind.endswith("_norm") and all(map(_is_row_major, op.inputs)))
         heads[op.output.id] = inherited if follows and inherited else {_kind(op) if known else _UNKNOWN_LAYOUT}
         normed[op.output.id] = {op.inputs[0].id} if op.kind == "batch_norm" else before_norm if follows else set()
@@ -37,12 +35,13 @@ def _kind(op: Op) -> str:
     return _CHANNELS_LAST if op.lowered.get("data_format") == "NXC" else op.kind
 
 
-def _follows_safely(op: Op, maker: Op | None) -> bool:
-    """Tell whether a convolution or batch norm is right inside the convolution that makes its input."""
-    if maker is None or maker.kind != "conv":
-        return True
-    one_channel = op.kind == "conv" and op.inputs[1].shape[:2] == (1, 1)  # mistaken for depthwise
-    return _CHANNELS_LAST not in (_kind(op), _kind(maker)) and not one_channel
+def _follows_safely(op: Op, heads: set[str]) -> bool:
+    """Tell whether a convolution or batch norm is right as part of a convolution before it."""
+    if op.kind == "batch_norm":
+        return _CHANNELS_LAST not in heads  # it would be folded along the wrong axis
+    # oneDNN makes a 3x3 depthwise convolution a post-op, and then often has no kernel for that.
+    depthwise = op.kind == "conv" and op.inputs[1].shape == (op.lowered["groups"], 1, 3, 3)
+    return not depthwise or heads.isdisjoint(("conv", _CHANNELS_LAST))
 
 
 def _is_row_major(x: LogicalTensor) -> bool:
@@ -63,4 +62,6 @@ def _fuses_safely(op: Op, heads: set[str]) -> bool:
         return heads <= _ANY_LAYOUT or (_UNKNOWN_LAYOUT not in heads and any(map(_is_row_major, op.inputs)))
     if heads == {"matmul"}:
         return other[-1] > 1 and (len(varying) == 1 or (len(shape) == 4 and 1 not in varying))  # a bias or a mask
+    if heads == {_CHANNELS_LAST}:
+        return varying == [len(shape) - 1]
     return varying == [1] and heads.issubset(_CHANNEL_WISE)

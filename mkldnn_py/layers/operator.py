@@ -41,8 +41,9 @@ class Operator:
         self.name, self.weight, self.role, self.dense = name, weight, role, dense
         self.last: Choice | None = None
         self._data = stored_bytes(weight)
+        tuned_for = weight.role and weight.role.input_size
         # Text hashes once, and this is in the key of every call.
-        self._key = repr((weight.desc, weight.groups, weight.transposed, role.geometry))
+        self._key = repr((weight.desc, weight.groups, weight.transposed, tuned_for, role.geometry))
 
     @functools.cached_property
     def integers(self) -> integer.IntegerWeight:

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from mkldnn_py import settings
+from mkldnn_py import limits, settings
 from mkldnn_py.artifact.writer import this_machine
 from mkldnn_py.errors import ArgumentError, Error, UnsupportedError
 from mkldnn_py.geometry import integer
@@ -30,7 +30,7 @@ def resolve(weights: dict[str, Weight], isa: str | None = None, threads: int | N
     """Give a layout to each weight that lacks one."""
     if isa is None and threads is None:
         return Plan({name: weight.resolved(name) for name, weight in weights.items()}, this_machine())
-    threads = settings.get_num_threads() if threads is None else integer(threads, "threads", "pack", 1, 1024)
+    threads = settings.get_num_threads() if threads is None else integer(threads, "threads", "pack", 1, limits.THREADS)
     # oneDNN fixes its instruction set when it starts, so another process does the choosing.
     env = {
         **os.environ,

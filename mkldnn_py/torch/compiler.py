@@ -27,9 +27,7 @@ class CompiledGraph:
         self._module, self._token = module, next(_tokens)
         names = [node.name for node in module.graph.nodes if node.op == "placeholder"]
         self._is_weight = [
-            (type(value) is nn.Parameter or "_buffers_" in name)
-            and _is_plain(value)
-            and can_watch(value)
+            (type(value) is nn.Parameter or "_buffers_" in name) and _is_plain(value) and can_watch(value)
             for name, value in zip(names, examples, strict=True)
         ]
         self._is_input = [not flag for flag in self._is_weight]

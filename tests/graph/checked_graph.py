@@ -12,6 +12,11 @@ def ranked(name):
     return lambda x, *inputs, **attributes: getattr(F, f"{name}{x.ndim - 2}d")(x, *inputs, **attributes)
 
 
+def conv(x, *inputs, channels_last=False, **attributes):
+    y = ranked("conv")(x.movedim(-1, 1) if channels_last else x, *inputs, **attributes)
+    return y.movedim(1, -1) if channels_last else y
+
+
 def along(values, x, axis):
     return torch.tensor(values, dtype=torch.float64).reshape([-1 if k == axis else 1 for k in range(x.ndim)])
 
@@ -25,7 +30,7 @@ def interpolate(x, sizes, mode="nearest"):
 
 
 TORCH = {
-    "conv": ranked("conv"),
+    "conv": conv,
     "conv_transpose": ranked("conv_transpose"),
     "matmul": lambda a, b, bias=0, transpose_b=False: a @ (b.mT if transpose_b else b) + bias,
     "max_pool": lambda x, kernel, **options: ranked("max_pool")(x, kernel, **options),

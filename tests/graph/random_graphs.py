@@ -58,3 +58,49 @@ def random_graph(rng):
         values.append(grow(g, values))
     g.output(values[-1], *[value for value in values[1:-1] if rng.random() < 0.15])
     return g
+
+
+def random_network(rng):
+    """Residual blocks, near enough to ResNet's stages for oneDNN's largest patterns to match or nearly match."""
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    g, rank, odd = Checked(rng), pick(1, 2, 2, 2, 3), pick(0, 0.03, 0.3)
+    last, biased, width, channels = pick(False, False, True), pick(True, True, False), pick(1, 4, 8), pick(1, 4, 24)
+    axis, taps = -1 if last else 1, []
+
+    def layer(x, outputs, kernel, stride=1):
+        bias = [g.weight(outputs)][: biased ^ (rng.random() < odd)]
+        if last and kernel == stride == 1 and rng.random() < odd:
+            return g.matmul(x, g.weight(outputs, x.shape[-1]), *bias, transpose_b=True)
+        groups = pick(1, 1, outputs) if outputs == x.shape[axis] else 1
+        weight = g.weight(outputs, x.shape[axis] // groups, *[kernel] * rank)
+        y = g.conv(x, weight, *bias, padding=kernel // 2, stride=stride, groups=groups, channels_last=last)
+        return disturbed(y)
+
+    def disturbed(x):
+        if rng.random() >= odd:
+            return x
+        if rng.random() < 0.3:
+            taps.append(x)
+        other = pick((), x.shape, x.shape[-1:], (x.shape[1], *[1] * rank))
+        return pick(
+            lambda: x,
+            lambda: getattr(g, pick(*UNARY))(x),
+            lambda: getattr(g, pick(*BINARY))(x, pick(g.input, g.weight)(*other)),
+            lambda: g.batch_norm(x, *[g.positive(x.shape[1]) for _ in range(4)]),
+            lambda: g.conv(x, g.weight(x.shape[1], 1, *[3] * rank), padding=1, groups=x.shape[1]),
+        )()
+
+    sizes = [pick(4, rng.integers(1, 9)) for _ in range(rank)]
+    x = g.input(pick(1, 2), *([*sizes, 4] if last else [4, *sizes]))
+    x = pick(lambda: x, lambda: g.tanh(x), lambda: layer(x, 4, 3))()
+    for block in range(pick(1, 2, 3, 3, 4, 6)):
+        stride = 1 if block else pick(1, 2)
+        y = g.relu(layer(g.relu(layer(x, width, 1)), width, 3, stride)) if pick(True, True, not odd) else x
+        y = layer(y, channels, 1, stride if y is x else 1)
+        skip = x if block else layer(x, channels, 1, stride)
+        x = disturbed(g.relu(g.add(*pick((y, skip), (skip, y)))))
+    g.output(x, *taps)
+    return g

@@ -100,6 +100,8 @@ def test_what_onednn_lacks_is_a_wildcard(dtype, shape, add, reason):
         (lambda g, x: g.conv(x, g.input((4, 3, 1, 1))), "channels"),
         (lambda g, x: g.conv(x, g.input((4, 2, 1, 1)), stride=0), "stride"),
         (lambda g, x: g.conv(x, g.input((4, 2, 1, 1)), strides=1), "strides"),
+        (lambda g, x: g.conv(x, g.input((4, 2, 1, 1)), channels_last=True), "channels"),
+        (lambda g, x: g.conv_transpose(x, g.input((2, 2, 1, 1)), channels_last=True), "channels_last"),
         (lambda g, x: g.conv(x), "2 or 3 inputs"),
         (lambda g, x: g.relu(x, alpha=1), "alpha"),
         (lambda g, x: g.max_pool(x), "kernel"),
@@ -169,6 +171,22 @@ def test_a_value_goes_to_the_next_partition_as_it_is(rng):
     np.testing.assert_allclose(second(middle)[0], g.values[y.id], atol=1e-4)
     with pytest.raises(ValueError, match="layout"):
         second(Opaque(y, np.zeros(1, np.uint8)))
+
+
+def test_a_spent_residual_is_summed_in_place():
+    code = """
+        from mkldnn_py.graph import Graph
+        g, weight = Graph(), np.ones((24, 24, 1, 1), np.float32)
+        x = g.input((1, 24, 5, 7))
+        residual = g.conv(x, g.constant(weight))
+        y = g.add(g.conv(g.max_pool(residual, kernel=1), g.constant(weight)), residual)
+        g.output(g.max_pool(y, kernel=2), *[residual.with_layout(strides=(840, 1, 168, 24))][: int(sys.argv[1])])
+        results = g.compile()(np.ones((1, 24, 5, 7), np.float32))
+        assert [np.unique(result).tolist() for result in results] == [[600], [24]][: len(results)]
+    """
+    logs = [run_code(code, kept, ONEDNN_VERBOSE="1") for kept in "01"]
+    spent, kept = (len(re.findall("exec,cpu,reorder.*1x24x5x7", log)) for log in logs)
+    assert spent == kept - 1
 
 
 def test_outputs_may_be_inputs_scalars_or_channels_last(rng):

@@ -151,6 +151,12 @@ def test_s8_has_a_scale_for_each_output_channel(state, output, reduce_range, top
         mk.verify(output, state)
 
 
+def test_integers_without_scales_cannot_be_narrowed(output):
+    with pytest.raises(ValueError, match="'conv': reduce_range cannot narrow"):
+        mk.pack({"conv": np.full((8, 8, 1, 1), 127, np.int8)}, output, dtype="s8", reduce_range=True)
+    assert not output.exists()
+
+
 @pytest.mark.parametrize(("dtype", "value", "message"), [("f16", 1e5, "overflows"), ("s8", np.nan, "NaN")])
 def test_values_that_cannot_be_converted(state, output, dtype, value, message):
     state["up"][0, 0, 0, 0] = value

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from nets import NETS, ready
+from resnet50 import Bottleneck
 from torch import nn
 
 import mkldnn_py as mk
@@ -49,6 +50,81 @@ def test_explain_gives_reasons():
     assert "convolution, relu" in str(found)
 
 
+def test_a_stage_with_batch_norms_is_one_partition():
+    model = ready(nn.Sequential(Bottleneck(8, 4, 2), Bottleneck(16, 4, 1), Bottleneck(16, 4, 1)))
+    x = torch.randn(2, 8, 9, 9)
+    found = explain(model, x)
+    assert ([len(nodes) for nodes in found.partitions], found.left) == ([32], [])
+    assert_same(compiled(model)(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: (nn.Conv1d(4, 6, 3, bias=False), nn.BatchNorm1d(6, affine=False, eps=0.5)),
+        lambda: (nn.Conv2d(4, 6, 1, groups=2).to(memory_format=torch.channels_last), nn.BatchNorm2d(6)),
+        lambda: (nn.ConvTranspose2d(4, 6, 2, 2, groups=2), nn.BatchNorm2d(6)),
+        lambda: (nn.ConvTranspose3d(4, 6, 2), nn.BatchNorm3d(6)),
+    ],
+)
+def test_batch_norms_are_folded(make):
+    model = ready(nn.Sequential(*make()))
+    x = torch.randn(2, 4, *[5] * (model[0].weight.ndim - 2))
+    assert explain(model, x).partitions == [["convolution", "native_batch_norm"]]
+    assert_same(compiled(model)(x), model(x))
+
+
+def test_batch_norms_that_must_not_be_folded():
+    conv, norm, x = nn.Conv2d(4, 4, 1), ready(nn.BatchNorm2d(4)), torch.randn(2, 4, 3, 3)
+    broken = ready(nn.BatchNorm2d(4, eps=1))
+    broken.running_var[0] = -1
+    by_batch = nn.BatchNorm2d(4, track_running_stats=False).eval()
+    for function in (
+        lambda x: norm(y := conv(x)) + y,
+        lambda x: by_batch(conv(x)),
+        lambda x: F.batch_norm(conv(x), x[0, :, 0, 0], norm.running_var),
+        lambda x: broken(conv(x)),
+    ):
+        fast = compiled(function)
+        fast(torch.zeros_like(x))
+        torch.testing.assert_close(fast(x), function(x), atol=1e-4, rtol=1e-4, equal_nan=True)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("leading", [(2, 3), (2, 70), (1, 9, 9), (2, 4, 4, 5)])
+def test_linear_layers_fuse_across_their_views(leading, bias):
+    up, down, x = nn.Linear(8, 24, bias), nn.Linear(24, 8, bias), torch.randn(*leading, 8)
+
+    def block(x):
+        return down(F.gelu(up(x))) + x
+
+    found = explain(block, x)
+    assert (len(found.partitions), found.left) == (2, [])
+    assert_same(compiled(block)(x), block(x))
+
+
+def test_a_residual_that_is_still_needed_is_not_overwritten():
+    first, second, third = (nn.Conv2d(8, 8, 1) for _ in range(3))
+
+    def function(x):
+        kept, viewed, again, spent = first(x), second(x), third(x), first(x + 1)
+        row = viewed[0]
+        sums = [second(x * 2) + residual for residual in (kept, viewed, again, spent, x)]
+        return kept, row, third(again), *sums
+
+    x = torch.randn(2, 8, 5, 5).contiguous(memory_format=torch.channels_last)
+    fast, before = compiled(function), x.clone()
+    for _ in range(2):
+        assert_same(fast(x), function(before))
+
+
+def test_inverted_residuals_stay_in_partitions():
+    pairs = [(nn.Conv2d(8, 8, 1), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.ReLU()) for _ in range(2)]
+    model, x = nn.Sequential(*pairs[0], *pairs[1], nn.AdaptiveAvgPool2d(1)), torch.randn(1, 8, 6, 6)
+    assert explain(model, x).left == []
+    assert_same(compiled(model)(x), model(x))
+
+
 def fused_step(parameter):
     parameter.grad = torch.ones_like(parameter)
     torch.optim.SGD([parameter], lr=1, fused=True).step()
@@ -62,6 +138,9 @@ def test_changes_to_weights_and_shapes_are_noticed():
         lambda: model[0].weight.mul_(2),
         lambda: setattr(model[0], "weight", nn.Parameter(torch.randn(4, 4, 1, 1))),
         lambda: setattr(model[0].bias, "data", torch.randn(4)),
+        lambda: setattr(model[0].weight, "data", model[0].weight.data.transpose(0, 1)),
+        lambda: model[1].running_var.numpy().fill(3),
+        lambda: model.share_memory()[1].running_mean.numpy().fill(2),
         lambda: fused_step(model[0].weight),
         lambda: (model.train()(x + 5), model.eval()),
     ):
@@ -119,6 +198,9 @@ def random_function(seed):
         *[lambda: layer(lambda: nn.Conv2d(8, 8, 3, padding=(k := pick([1, 2])), dilation=k, groups=pick([1, 2, 8])))]
         * 4,
         lambda: layer(lambda: nn.ConvTranspose2d(8, 8, 3, padding=1, groups=pick([1, 2]))),
+        lambda: layer(lambda: nn.Sequential(nn.Conv2d(8, 8, 1, bias=pick([True, False])), nn.BatchNorm2d(8))),
+        lambda: layer(lambda: nn.Sequential(*[Bottleneck(8, 2, 1) for _ in range(pick([1, 2]))])),
+        lambda: layer(lambda: nn.Sequential(nn.Flatten(1, 2), nn.Linear(6, 6), nn.Unflatten(1, (8, 6)))),
         lambda: layer(lambda: nn.BatchNorm2d(8, affine=pick([True, False]))),
         lambda: layer(lambda: pick([nn.LayerNorm(6), nn.LayerNorm((6, 6)), nn.GroupNorm(2, 8), nn.Linear(6, 6)])),
         lambda: layer(
