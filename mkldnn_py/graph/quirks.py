@@ -17,7 +17,7 @@ def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
     """Yield the ops that must not be fused behind the ops that make their inputs."""
     heads: dict[int, set[str]] = {}  # for each value, the ops that it could be a post-op of
     normed: dict[int, set[int]] = {}  # and the values that batch norms among those read
-    for op in ops:
+    for op in (op for op in ops if not op.wildcard):  # nothing fuses behind a wildcard, whatever it is called
         inherited = {kind for x in op.inputs for kind in heads.get(x.id, ())}
         before_norm = {key for x in op.inputs for key in normed.get(x.id, ())}
         follows = op.kind in BINARY or op.kind in POINTWISE

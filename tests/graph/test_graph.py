@@ -69,6 +69,14 @@ def test_policies_owners_and_pictures(rng):
     assert (partitions.to_dot().count("subgraph"), partitions.to_dot().count("->")) == (1, 5)
 
 
+@pytest.mark.parametrize("kind", ["add", "conv", "batch_norm"])
+def test_a_wildcard_may_have_the_name_of_an_op(kind):
+    g = Graph()
+    y = g.wildcard(kind, [g.exp(g.input((1, 2, 3, 3)))], (1, 2, 3, 3))
+    g.output(g.add(g.conv(y, g.input((2, 2, 1, 1))), y))
+    assert [(len(part.ops), part.supported) for part in g.partition()] == [(1, True), (1, False), (2, True)]
+
+
 def test_names_stay_text():
     g = Graph()
     g.output(g.relu(g.input((2,)), name='x"]; evil [label="\\\x1b[2J\n'))

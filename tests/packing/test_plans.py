@@ -152,8 +152,9 @@ def test_s8_has_a_scale_for_each_output_channel(state, output, reduce_range, top
 
 
 def test_integers_without_scales_cannot_be_narrowed(output):
+    state, plan = {"conv": np.full((8, 8, 1, 1), 127, np.int8)}, {"tensors": {"conv": {"kind": "conv2d"}}}
     with pytest.raises(ValueError, match="'conv': reduce_range cannot narrow"):
-        mk.pack({"conv": np.full((8, 8, 1, 1), 127, np.int8)}, output, dtype="s8", reduce_range=True)
+        mk.pack(state, output, plan=plan, dtype="s8", reduce_range=True)
     assert not output.exists()
 
 
