@@ -149,7 +149,11 @@ def consume(producer, str what):
         capsule = producer.__dlpack__(max_version=(1, 0))
     except TypeError:
         capsule = producer.__dlpack__()
+    return from_capsule(capsule, what)
 
+
+def from_capsule(capsule, str what):
+    """Return a read-only array on the memory of an unused DLPack capsule."""
     cdef Loan loan = Loan.__new__(Loan)
     cdef DLView* view
     if PyCapsule_IsValid(capsule, "dltensor_versioned"):

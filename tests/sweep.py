@@ -18,7 +18,7 @@ import test_layer_properties
 import torch
 
 MODULES = test_layer_properties, test_graph_properties
-TESTS = {name: test for module in MODULES for name, test in vars(module).items() if name.startswith("test_")}
+TESTS = {name: test for module in MODULES for name, test in vars(module).items() if hasattr(test, "hypothesis")}
 shared = mmap.mmap(-1, 4096)  # the seed, the failures so far, and the notes of the running case
 state = np.frombuffer(shared, np.int64, 2)
 

@@ -9,9 +9,9 @@ import numpy as np
 from mkldnn_py import _runtime, cache
 from mkldnn_py.dtypes import Array
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
-from mkldnn_py.graph import logical
+from mkldnn_py.graph import logical, quirks
 from mkldnn_py.graph.logical import LogicalTensor
-from mkldnn_py.graph.partitions import Partition, Partitioning
+from mkldnn_py.graph.partitions import CPP_ERRORS, Partition, Partitioning
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import read_values
 
@@ -53,20 +53,33 @@ class CompiledPartition:
         outputs = [given.get(x.id, x) for x in partition.outputs]
         self.inputs = tuple(x for x in inputs.values() if not x.constant)
         sources: dict[int, Array | int] = {**partition.constants, **{x.id: k for k, x in enumerate(self.inputs)}}
+        row_major = quirks.row_major_ports(partition.ops)
+        inner = {x.id: x.with_layout() if x.id in row_major else x for x in (*inputs.values(), *outputs)}
         try:
-            ports = [logical.renamed(inputs[key], port) for port, key in partition.ports]
-            self._kernel = partition.handle.compile(ports, outputs, [sources[key] for _, key in partition.ports])
-            self.outputs = tuple(map(_chosen, outputs, self._kernel.outputs()))
+            ports = [logical.renamed(inner[key], port) for port, key in partition.ports]
+            if not self.inputs:  # oneDNN 3.2 would write a result that is constant only once
+                ports = list(map(logical.variable, ports))
+            results = [inner[x.id] for x in outputs]
+            self._kernel = partition.handle.compile(ports, results, [sources[key] for _, key in partition.ports])
+            results = list(map(_chosen, results, self._kernel.outputs()))
         except MemoryError:
             raise
-        except (Error, RuntimeError, ValueError, IndexError) as error:  # the last three come from C++
+        except (Error, *CPP_ERRORS) as error:
             raise UnsupportedError(f"oneDNN cannot run the partition of {partition} here: {error}") from None
         self._partition = partition
+        pairs = zip(outputs, results, strict=True)
+        self.outputs = tuple(x if x.id in row_major and x.layout != "any" else result for x, result in pairs)
+        self._run: _Run = functools.partial(self._kernel.execute, None)
+        own = [inner[x.id] for x in self.inputs]
+        self._copies = not all(map(LogicalTensor.same_layout, (*self.inputs, *self.outputs), own + results))
+        if self._copies:
+            before, run, after = _moving(self.inputs, own), self._run, _moving(results, self.outputs)
+            self._run = lambda buffers: after(run(before(buffers)))
 
     def __call__(self, *values: Any) -> list[Any]:
         """Run on an array, Tensor or `Opaque` for each of `inputs`. Return an array or `Opaque` for each output."""
         _check_count(self.inputs, values)
-        results = self._kernel.execute(None, list(map(_bytes_of, self.inputs, values)))
+        results = self._run(list(map(_bytes_of, self.inputs, values)))
         pairs = zip(self.outputs, results, strict=True)
         return [Opaque(x, data) if x.layout == "opaque" else logical.view(data, x) for x, data in pairs]
 
@@ -79,12 +92,17 @@ def on_bytes(compiled: CompiledPartition, spent: Container[int]) -> _Run:
     """
     partition, kernel = compiled._partition, compiled._kernel
     allowed = {key for port, key in partition.ports if port in kernel.overwritable() and key in spent}
-    if partition.ops[0].kind in ("conv", "conv_transpose", "matmul"):
+    if partition.ops[0].kind in ("conv", "conv_transpose", "matmul") and not compiled._copies:
         for index, x in enumerate(compiled.inputs):
             readers = [op.kind for op in partition.ops for operand in op.inputs if operand.id == x.id]
             if x.id in allowed and readers == ["add"] and x.same_layout(compiled.outputs[0]):
                 return functools.partial(kernel.execute, index)
-    return functools.partial(kernel.execute, None)
+    return compiled._run
+
+
+def _moving(old: Sequence[LogicalTensor], new: Sequence[LogicalTensor]) -> _Run:
+    """Return a function that takes bytes from one strided layout each to another, with a copy where they differ."""
+    return lambda buffers: list(map(_in_layout, new, map(logical.view, buffers, old)))
 
 
 def _chosen(asked: LogicalTensor, answer: tuple[Any, Any, int]) -> LogicalTensor:

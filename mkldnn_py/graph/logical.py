@@ -111,6 +111,13 @@ def renamed(tensor: LogicalTensor, new_id: int) -> LogicalTensor:
     return other
 
 
+def variable(tensor: LogicalTensor) -> LogicalTensor:
+    """Return `tensor` as one that oneDNN must read on every run."""
+    other = copy.copy(tensor)
+    vars(other)["constant"] = False
+    return other
+
+
 def memory_order(strides: Sequence[int]) -> list[int]:
     """Return the axes from the outermost in."""
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))

@@ -15,6 +15,8 @@ from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import OPS
 from mkldnn_py.text import printable, table
 
+CPP_ERRORS = (RuntimeError, ValueError, IndexError)  # what the exceptions that oneDNN lets out become
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Partition:
@@ -65,7 +67,10 @@ class Partitioning(Sequence[Partition]):
         for op in reversed(ops):
             needed.update(tensor.id for tensor in op.inputs if op.output.id in needed)
         ops = [op for op in ops if op.output.id in needed]
-        found = self._split(ops, fuse)
+        try:
+            found = self._split(ops, fuse)
+        except CPP_ERRORS as error:
+            raise UnsupportedError(f"oneDNN cannot partition this graph: {error}") from None
         makers = {op.output.id: partition for partition in found for op in partition.ops}
         sources = {part: [makers[x.id] for x in part.inputs if x.id in makers] for part in found}
         try:
@@ -91,6 +96,7 @@ class Partitioning(Sequence[Partition]):
             inputs = [past_barrier(x) if op in unfusable and x.id in made else x for x in inputs]
             if op.wildcard or not graph.add(op.id, OPS[op.kind].kind, inputs, [_known(op.output)], op.lowered):
                 reasons[op.id] = op.wildcard or "oneDNN refuses its types or attributes"
+                inputs = inputs or [LogicalTensor(())]  # oneDNN's patterns read the first without looking
                 graph.add(op.id, "wildcard", inputs, [_known(op.output)], {})
         for key in dict.fromkeys(tensor.id for tensor in self.outputs if tensor.id in tensors):
             graph.add(next(logical.ids), "end", [_known(tensors[key])], [], {})

@@ -11,6 +11,7 @@ import torch
 from torch import fx, nn
 
 from mkldnn_py import _runtime, cache
+from mkldnn_py.errors import UnsupportedError
 from mkldnn_py.text import table
 from mkldnn_py.torch import lowering
 from mkldnn_py.torch.partitioned import Program
@@ -90,7 +91,10 @@ class CompiledGraph:
         if any(map(_has_effect, traced.graph.nodes)):
             return "it writes to its inputs"
         with _without_autocast():
-            return Program(traced, tensors, list(itertools.compress(self._is_weight, is_tensor)))
+            try:
+                return Program(traced, tensors, list(itertools.compress(self._is_weight, is_tensor)))
+            except UnsupportedError as error:
+                return str(error)
 
 
 def _is_plain(x: torch.Tensor) -> bool:

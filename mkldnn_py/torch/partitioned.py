@@ -8,7 +8,7 @@ from torch import fx
 
 from mkldnn_py.errors import Error
 from mkldnn_py.graph import CompiledPartition, Graph, LogicalTensor, Partition, logical
-from mkldnn_py.torch import lowering, merging, probing
+from mkldnn_py.torch import checking, lowering, merging
 from mkldnn_py.torch.lowering import Lowering, Unmapped
 from mkldnn_py.torch.schedule import Call, Schedule
 
@@ -29,7 +29,7 @@ _COSTLY = {
 class Program:
     """The steps for one graph, one set of input shapes and one set of weights.
 
-    Building it runs the graph once in torch. A partition whose result is not torch's is not taken.
+    Building it runs the graph in torch. A partition whose result is not torch's is not taken.
     """
 
     def __init__(self, module: fx.GraphModule, inputs: list[torch.Tensor], constant: list[bool]) -> None:
@@ -105,38 +105,26 @@ class Program:
         """Compile and check each partition in turn. Return the first that fails and why, or None."""
         taken = {node for nodes in members.values() for node in nodes}
         layouts: dict[fx.Node, LogicalTensor] = {}
-        values: dict[fx.Node, Any] = {}
         self.calls = []
         for partition, nodes in members.items():
             inputs = [self._by_id[x.id] for x in partition.inputs if not x.constant]
             outputs = [self._by_id[x.id] for x in partition.outputs]
-            leaving = [node for node in outputs if not node.users or not taken.issuperset(node.users)]
+            leaving = [node for node in outputs if not taken.issuperset(node.users)]
             ports = [layouts.get(node) or self._as_in_torch(node, reference) for node in (*inputs, *leaving)]
             try:
-                kernel = CompiledPartition(partition, ports)
-                results = kernel(*[values[node] if node in values else reference[node] for node in inputs])
+                call = Call(CompiledPartition(partition, ports), nodes, inputs, outputs)
+                if fault := checking.fault(call, leaving, reference):
+                    return partition, fault
             except Error as error:
                 return partition, str(error)
-            for node, layout, result in zip(outputs, kernel.outputs, results, strict=True):
-                layouts[node], values[node] = layout, result
-                if node in leaving and not _lies_like(layout, reference[node]):
-                    return partition, "oneDNN cannot give its result the strides that torch does"
-                if layout.layout == "strided" and not probing.agree(
-                    [torch.from_numpy(result)], [reference[node]], 1e-3
-                ):
-                    return partition, "oneDNN's result for the first input differed from torch's"
-            self.calls.append(Call(kernel, nodes, inputs, outputs))
-        self._strides = {node: reference[node].stride() for node in values if not taken.issuperset(node.users)}
+            layouts |= zip(outputs, call.kernel.outputs, strict=True)
+            self.calls.append(call)
+        self._strides = {node: reference[node].stride() for node in layouts if not taken.issuperset(node.users)}
         return None
 
     def _as_in_torch(self, node: fx.Node, reference: dict[fx.Node, Any]) -> LogicalTensor:
         value = reference[node]
         return self._tensors[node].with_layout(strides=logical.dense_strides(value.shape, value.stride()))
-
-
-def _lies_like(layout: LogicalTensor, value: torch.Tensor) -> bool:
-    axes = zip(value.shape, value.stride(), layout.strides or (), strict=True)
-    return all(size == 1 or theirs == ours for size, theirs, ours in axes)
 
 
 def _described(node: fx.Node) -> LogicalTensor:

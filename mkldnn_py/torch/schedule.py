@@ -15,6 +15,7 @@ from mkldnn_py.dtypes import Array
 from mkldnn_py.graph import CompiledPartition, execution, logical
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.torch import lowering
+from mkldnn_py.torch.tensors import borrow
 
 Strides = Mapping[fx.Node, tuple[int, ...]]
 
@@ -44,7 +45,7 @@ class _Step:
 
     def __call__(self, values: dict[fx.Node, Any], raw: dict[fx.Node, Array]) -> None:
         buffers = [
-            raw[node] if order is None else contiguous(values[node].numpy(force=True).transpose(order))
+            raw[node] if order is None else contiguous(borrow(values[node]).transpose(order))
             for node, order in self._sources
         ]
         raw.update(zip(self._outputs, self._run(buffers), strict=True))

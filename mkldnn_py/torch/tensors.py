@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import to_dlpack
 
+from mkldnn_py import _dlpack
 from mkldnn_py.dtypes import Array, DataType, to_data_type
 from mkldnn_py.errors import ArgumentTypeError
 from mkldnn_py.reorder import contiguous
@@ -28,6 +30,11 @@ def from_array(array: Array) -> torch.Tensor:
         return torch.from_numpy(array)
     dtype: torch.dtype = getattr(torch, array.dtype.name)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+
+
+def borrow(tensor: torch.Tensor) -> Array:
+    """Return a read-only array on a strided CPU tensor, for the moment. ``numpy()`` would forbid resizing it for good."""
+    return _dlpack.from_capsule(to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor), "a tensor")
 
 
 def mkldnn_to_dense(tensor: Tensor, dtype: object = None, masked_grad: bool | None = None) -> torch.Tensor:

@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
+
+from mkldnn_py.torch.tensors import borrow
 
 _steps: Any = WeakIdKeyDictionary()
 _version = operator.attrgetter("_version")
@@ -24,7 +25,7 @@ class Watch:
         self._references = [weakref.ref(tensor) for tensor in tensors]
         self._storages = [tensor.untyped_storage() for tensor in tensors]  # so that no other takes their addresses
         # Batch norm updates its statistics without touching their versions, so 1-D buffers are compared by value.
-        self._buffers = [np.from_dlpack(x.detach()).data for x in tensors if _is_statistic(x)]
+        self._buffers = [borrow(x).data for x in tensors if _is_statistic(x)]
         self._addresses, self._versions, self._bits = addresses(tensors), _versions(tensors), b"".join(self._buffers)
 
     def matches(self, tensors: Sequence[torch.Tensor], at: tuple[int, ...]) -> bool:

@@ -100,3 +100,19 @@ class Checked:
                 assert actual.shape == expected.shape
                 np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(initial=1))
         return run
+
+
+class Scrambled(Checked):
+    """Its inputs and outputs have their axes in any order in memory, and some of its inputs are constants."""
+
+    def laid_out(self, array):
+        order = self.rng.permutation(array.ndim)
+        return array.transpose(order).copy().transpose(np.argsort(order))
+
+    def input(self, *shape, array=None):
+        array = self.laid_out(normal(self.rng, *shape) if array is None else array)
+        return self.constant(array) if self.rng.random() < 0.2 else super().input(array=array)
+
+    def output(self, *tensors):
+        likes = [LogicalTensor.like(self.laid_out(np.empty(x.shape, x.dtype))) for x in tensors]
+        super().output(*[x.with_layout(strides=like.strides) for x, like in zip(tensors, likes, strict=True)])

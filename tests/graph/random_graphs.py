@@ -1,7 +1,7 @@
 """Random graphs over the table of ops."""
 
 import numpy as np
-from checked_graph import Checked
+from checked_graph import Checked, Scrambled
 from support import normal
 
 UNARY = ("relu", "tanh", "sigmoid", "abs", "gelu", "mish", "elu", "hardswish", "hardsigmoid", "leaky_relu", "softplus")
@@ -50,8 +50,8 @@ def grow(g, values):
     return pick(*options)()
 
 
-def random_graph(rng):
-    g, rank = Checked(rng), rng.choice([1, 2, 2, 2, 3])
+def random_graph(rng, builder=Checked):
+    g, rank = builder(rng), rng.choice([1, 2, 2, 2, 3])
     array = normal(rng, rng.integers(1, 3), rng.choice([1, 3, 8, 20]), *rng.integers(1, 8, rank))
     values = [g.input(array=array if rng.random() < 0.5 else np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1))]
     for _ in range(rng.integers(1, 7)):
@@ -60,13 +60,13 @@ def random_graph(rng):
     return g
 
 
-def random_network(rng):
+def random_network(rng, builder=Checked):
     """Residual blocks, near enough to ResNet's stages for oneDNN's largest patterns to match or nearly match."""
 
     def pick(*options):
         return options[rng.integers(len(options))]
 
-    g, rank, odd = Checked(rng), pick(1, 2, 2, 2, 3), pick(0, 0.03, 0.3)
+    g, rank, odd = builder(rng), pick(1, 2, 2, 2, 3), pick(0, 0.03, 0.3)
     last, biased, width, channels = pick(False, False, True), pick(True, True, False), pick(1, 4, 8), pick(1, 4, 24)
     axis, taps = -1 if last else 1, []
 
@@ -84,7 +84,7 @@ def random_network(rng):
             return x
         if rng.random() < 0.3:
             taps.append(x)
-        other = pick((), x.shape, x.shape[-1:], (x.shape[1], *[1] * rank))
+        other = pick((), x.shape, x.shape[-1:], (x.shape[1], *[1] * rank), [pick(1, size) for size in x.shape])
         return pick(
             lambda: x,
             lambda: getattr(g, pick(*UNARY))(x),
@@ -104,3 +104,7 @@ def random_network(rng):
         x = disturbed(g.relu(g.add(*pick((y, skip), (skip, y)))))
     g.output(x, *taps)
     return g
+
+
+def scrambled_graph(rng):
+    return (random_graph if rng.random() < 0.9 else random_network)(rng, Scrambled)

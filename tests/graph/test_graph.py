@@ -197,6 +197,20 @@ def test_a_spent_residual_is_summed_in_place():
     assert spent == kept - 1
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g: g.matmul(g.weight(2, 4, 8), g.weight(8, 8)),
+        lambda g: g.conv(g.weight(2, 4, 8), g.weight(8, 8, 1), channels_last=True),
+        lambda g: g.add(g.matmul(g.input(2, 3, 5, 8), g.weight(8, 8)), g.input(5, 8)),
+    ],
+)
+def test_constant_results_and_masks_behind_a_linear_layer(rng, build):
+    g = Checked(rng)
+    g.output(build(g))
+    g.check()
+
+
 def test_outputs_may_be_inputs_scalars_or_channels_last(rng):
     g, values = Graph(), normal(rng, 1, 2, 3, 4)
     x, scalar = g.input(values.shape), g.input(())

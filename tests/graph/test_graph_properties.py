@@ -1,10 +1,15 @@
 import numpy as np
 import pytest
 from hypothesis import given, note
-from random_graphs import random_graph, random_network
+from random_graphs import random_graph, random_network, scrambled_graph
 from support import seeds
 
 pytestmark = pytest.mark.isa
+
+
+def noted(g):
+    note([f"{op.kind}{[(x.shape, x.strides) for x in op.inputs]}" for op in g.graph.ops])
+    return g
 
 
 def check(g):
@@ -17,18 +22,24 @@ def check(g):
 
 @given(seeds)
 def test_random_graphs(rng):
-    g = random_graph(rng)
-    note([f"{op.kind}{[x.shape for x in op.inputs]}" for op in g.graph.ops])
-    check(g)
+    check(noted(random_graph(rng)))
 
 
 @given(seeds)
 def test_random_networks(rng):
-    g = random_network(rng)
-    note([f"{op.kind}{[x.shape for x in op.inputs]}" for op in g.graph.ops])
-    check(g)
+    check(noted(random_network(rng)))
+
+
+@given(seeds)
+def test_random_layouts(rng):
+    check(noted(scrambled_graph(rng)))
 
 
 @pytest.mark.parametrize("seed", [29, 209, 285, 323, 1120, 1213, 1287, 1993, 2482, 2723, 2925, 4979, 5555, 5853])
 def test_graphs_that_onednn_gets_wrong_unaided(seed):
     check(random_graph(np.random.default_rng(seed)))
+
+
+@pytest.mark.parametrize("seed", [366, 390, 2351, 2370, 2508])
+def test_layouts_that_onednn_gets_wrong_unaided(seed):
+    check(scrambled_graph(np.random.default_rng(seed)))

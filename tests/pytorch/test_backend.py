@@ -3,12 +3,12 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from nets import NETS, ready
+from nets import NETS, Lambda, ready
 from resnet50 import Bottleneck
 from torch import nn
 
 import mkldnn_py as mk
-from mkldnn_py.torch import explain
+from mkldnn_py.torch import explain, lowering
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -123,6 +123,42 @@ def test_inverted_residuals_stay_in_partitions():
     model, x = nn.Sequential(*pairs[0], *pairs[1], nn.AdaptiveAvgPool2d(1)), torch.randn(1, 8, 6, 6)
     assert explain(model, x).left == []
     assert_same(compiled(model)(x), model(x))
+
+
+def test_a_wrong_partition_is_caught_even_if_the_first_input_is_zeros(monkeypatch):
+    monkeypatch.setitem(lowering._RULES, torch.ops.aten.relu.default, lambda op, x: op("tanh", x))
+    model, x = nn.Sequential(nn.Conv2d(4, 4, 1, bias=False), nn.ReLU()), torch.randn(1, 4, 3, 3)
+    fast = compiled(model)
+    fast(torch.zeros_like(x))
+    assert_same(fast(x), model(x))
+    assert "differed" in dict(explain(model, torch.zeros_like(x)).left)["relu"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.linear(m.queries).sin() * x,
+        lambda m, x: m.linear(x) + x[0, 0],
+        lambda m, x: m.linear(x) * x[:, :1, :1],
+        lambda m, x: m.norm(x.transpose(1, 2)),
+        lambda m, x: (v := x[0, 0].flip(0)) + m.linear(v.sin()) + x[0, 0],
+        lambda m, x: (v := x.flip(0)) + m.linear(v.sin()) + x,
+    ],
+)
+def test_graphs_that_onednn_gets_wrong_unaided(function):
+    queries, x = nn.Parameter(torch.randn(1, 5, 8)), torch.randn(2, 3, 5, 8)
+    model = Lambda(function, linear=nn.Linear(8, 8), norm=nn.LayerNorm(8), queries=queries)
+    found, fast = explain(model, x), compiled(model)
+    assert found.partitions
+    assert not [node for node, why in found.left if "oneDNN" in why]
+    for _ in range(2):
+        assert_same(fast(x), model(x))
+
+
+def test_an_input_can_still_be_resized():
+    x = torch.randn(2, 4, 8, 8)
+    compiled(nn.Conv2d(4, 4, 1))(x)
+    assert x.resize_(4, 4, 8, 8).shape == (4, 4, 8, 8)
 
 
 def fused_step(parameter):
@@ -240,7 +276,8 @@ def random_function(seed):
 def test_random_graphs_match_eager(seed):
     function = random_function(seed)
     fast = compiled(function)
-    # The backend checks each partition on its first input. That one is zeros, so the check cannot do this test's job.
+    # The backend leaves a partition that it finds wrong to torch, which would hide a wrong mapping from this test.
+    assert not [node for node, why in explain(function, torch.zeros(2, 8, 6, 6)).left if "differed" in why]
     for x in (torch.zeros(2, 8, 6, 6), torch.randn(2, 8, 6, 6), 3 * torch.randn(2, 8, 6, 6)):
         results = []
         for runner in (fast, function):
