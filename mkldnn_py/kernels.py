@@ -103,6 +103,11 @@ def is_reference(kernel: str) -> bool:
     return "ref" in kernel
 
 
+def sums_at_any_address() -> bool:
+    """Tell whether convolutions can add to their output in place. SSE kernels crash where it is not 16-byte aligned."""
+    return _runtime.isa() not in ("sse41", "avx")
+
+
 def linear_prefers_conv(rows: int) -> bool:
     """Tell whether to run an f32 linear layer as a 1x1 convolution, which old oneDNN does up to a third faster."""
     return rows >= _MANY_ROWS and _runtime.ONEDNN < (3, 12)

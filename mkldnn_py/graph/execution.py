@@ -53,8 +53,9 @@ class CompiledPartition:
         outputs = [given.get(x.id, x) for x in partition.outputs]
         self.inputs = tuple(x for x in inputs.values() if not x.constant)
         sources: dict[int, Array | int] = {**partition.constants, **{x.id: k for k, x in enumerate(self.inputs)}}
-        row_major = quirks.row_major_ports(partition.ops)
-        inner = {x.id: x.with_layout() if x.id in row_major else x for x in (*inputs.values(), *outputs)}
+        asked = [*inputs.values(), *outputs]
+        row_major = quirks.row_major_ports(partition.ops, asked)
+        inner = {x.id: x.with_layout() if x.id in row_major else x for x in asked}
         try:
             ports = [logical.renamed(inner[key], port) for port, key in partition.ports]
             if not self.inputs:  # oneDNN 3.2 would write a result that is constant only once

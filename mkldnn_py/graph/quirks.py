@@ -1,7 +1,8 @@
 """Fusions and layouts that oneDNN 3.2 or 3.12 accepts and then gets wrong, as `tests/sweep.py` found them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from mkldnn_py import kernels
 from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import BINARY, POINTWISE
@@ -12,6 +13,7 @@ _FLATTENED = "a matmul whose leading axes oneDNN joins"
 # The others misread an operand in another layout.
 _ANY_LAYOUT = {*_CHANNEL_WISE, _CHANNELS_LAST, "matmul", _FLATTENED, *BINARY, *POINTWISE}
 _UNKNOWN_LAYOUT = "an op whose layout oneDNN chooses"
+_NO_SUM = "a convolution that cannot add to its output"
 
 
 def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
@@ -29,16 +31,24 @@ def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
             yield op
         known = op.kind in _ANY_LAYOUT or (not op.kind.endswith("_norm") and all(map(_is_row_major, op.inputs)))
         heads[op.output.id] = inherited if follows and inherited else {_kind(op) if known else _UNKNOWN_LAYOUT}
+        if _NO_SUM in inherited if op.kind == "batch_norm" else _cannot_sum(op):
+            heads[op.output.id].add(_NO_SUM)
         normed[op.output.id] = {op.inputs[0].id} if op.kind == "batch_norm" else before_norm if follows else set()
 
 
-def row_major_ports(ops: Sequence[Op]) -> set[int]:
-    """Return the ids of the values that must be row-major if they enter or leave the partition of `ops`."""
-    products = [op for op in ops if op.kind == "matmul"]
-    outer_product = any(op.inputs[0].shape[-2 if op.lowered["transpose_a"] else -1] == 1 for op in products)
-    if outer_product or any(op.kind == "layer_norm" for op in ops):  # they mix up rows or batches
-        return {x.id for op in ops for x in (*op.inputs, op.output)}
-    return {op.output.id for op in ops if products}  # a post-op can crash in any other layout
+def row_major_ports(ops: Sequence[Op], ports: Collection[LogicalTensor]) -> set[int]:
+    """Return the ids of the `ports` on which the partition of `ops` is right only if they are row-major."""
+    kinds = {op.kind for op in ops}
+    if "layer_norm" in kinds:  # it writes rows in its source's order
+        return {x.id for x in ports}
+    if "matmul" in kinds:  # it mixes up batches that are out of order, and a post-op can crash on another output
+        return {x.id for x in ports if not _has_batches_in_order(x)} | {op.output.id for op in ops}
+    return set()
+
+
+def _has_batches_in_order(x: LogicalTensor) -> bool:
+    strides = [stride for size, stride in zip(x.shape[:-2], x.strides or (), strict=False) if size > 1]
+    return strides == sorted(strides, reverse=True)
 
 
 def _kind(op: Op) -> str:
@@ -56,6 +66,12 @@ def _follows_safely(op: Op, heads: set[str]) -> bool:
     return not depthwise or heads.isdisjoint(("conv", _CHANNELS_LAST))
 
 
+def _cannot_sum(op: Op) -> bool:
+    """Our outputs are aligned, but a depthwise kernel takes any number of channels, so its positions are not."""
+    depthwise = op.kind in ("conv", "conv_transpose") and op.lowered["groups"] == op.inputs[1].shape[0] > 1
+    return depthwise and not kernels.sums_at_any_address()
+
+
 def _is_row_major(x: LogicalTensor) -> bool:
     return x.same_layout(x.with_layout())
 
@@ -71,7 +87,8 @@ def _fuses_safely(op: Op, heads: set[str]) -> bool:
     if not varying:
         return True
     if other == shape:
-        return heads <= _ANY_LAYOUT or (_UNKNOWN_LAYOUT not in heads and any(map(_is_row_major, op.inputs)))
+        known = heads.isdisjoint((_UNKNOWN_LAYOUT, _NO_SUM))
+        return heads <= _ANY_LAYOUT or (known and any(map(_is_row_major, op.inputs)))
     if heads == {"matmul"}:
         return other[-1] > 1 and (len(varying) == 1 or (len(shape) == 4 and 1 not in varying))  # a bias or a mask
     if heads in ({_CHANNELS_LAST}, {_FLATTENED}):

@@ -118,6 +118,8 @@ def _can_fuse(problem: Problem, step: PostOp) -> bool:
     depthwise = len(problem.weights) > len(problem.src) and problem.weights[1:3] == (1, 1)
     if depthwise and problem.src_type is DataType.u8 and problem.dst[1] % 16:
         return step.operand is None  # oneDNN 3.2 gives wrong values for the last, partial block of channels
+    if step.name == "sum":
+        return kernels.sums_at_any_address()
     return step.operand != "other"
 
 

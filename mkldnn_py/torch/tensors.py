@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from mkldnn_py import _dlpack
 from mkldnn_py.dtypes import Array, DataType, to_data_type
@@ -33,7 +33,7 @@ def from_array(array: Array) -> torch.Tensor:
 
 
 def borrow(tensor: torch.Tensor) -> Array:
-    """Return a read-only array on a strided CPU tensor, for the moment. ``numpy()`` would forbid resizing it for good."""
+    """Return a read-only array on a strided CPU tensor. Unlike ``numpy()``, this leaves the tensor resizable."""
     return _dlpack.from_capsule(to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor), "a tensor")
 
 

@@ -197,6 +197,14 @@ def test_a_spent_residual_is_summed_in_place():
     assert spent == kept - 1
 
 
+@pytest.mark.isa
+def test_a_residual_behind_an_unaligned_depthwise_convolution(rng):
+    g = Checked(rng)
+    y = g.conv(g.input(2, 6, 4, 7), g.weight(6, 1, 3, 3), padding=1, groups=6)
+    g.output(g.add(g.batch_norm(y, *[g.positive(6) for _ in range(4)]), g.input(2, 6, 4, 7)))
+    g.check()
+
+
 @pytest.mark.parametrize(
     "build",
     [

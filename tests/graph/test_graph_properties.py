@@ -40,6 +40,6 @@ def test_graphs_that_onednn_gets_wrong_unaided(seed):
     check(random_graph(np.random.default_rng(seed)))
 
 
-@pytest.mark.parametrize("seed", [366, 390, 2351, 2370, 2508])
+@pytest.mark.parametrize("seed", [366, 390, 699, 2351, 2370, 2508, 5192, 5828])
 def test_layouts_that_onednn_gets_wrong_unaided(seed):
     check(scrambled_graph(np.random.default_rng(seed)))

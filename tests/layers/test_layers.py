@@ -129,3 +129,17 @@ def test_windows_that_lie_wholly_in_the_padding(rng):
     weight, x = normal(rng, 9, 3, 1, 1), normal(rng, 1, 9, 2, 2)
     geometry = {"stride": (1, 3), "padding": 1, "dilation": (2, 3), "groups": 3}
     assert_close(mk.Conv(weight, **geometry)(x), F.conv2d(f64(x), f64(weight), **geometry))
+
+
+@pytest.mark.isa
+@pytest.mark.parametrize(("channels", "groups", "kernel"), [(6, 6, 3), (8, 8, 3), (6, 1, 3), (8, 1, 3), (8, 1, 1)])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_arrays_at_any_alignment(rng, channels, groups, kernel, offset):
+    x, y, out = (
+        normal(rng, offset + 56 * channels)[offset:].reshape(2, 4, 7, channels).transpose(0, 3, 1, 2) for _ in range(3)
+    )
+    weight = normal(rng, channels, channels // groups, kernel, kernel)
+    conv = mk.Conv(weight, padding=kernel // 2, groups=groups)
+    expected = F.conv2d(f64(x), f64(weight), padding=kernel // 2, groups=groups) + f64(y)
+    assert_close(conv(x, mk.Attr().sum(y), out=out), expected)
+    assert_close(conv(x, mk.Attr().sum(y), out=y), expected)
