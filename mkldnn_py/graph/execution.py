@@ -92,7 +92,8 @@ def on_bytes(compiled: CompiledPartition, spent: Container[int]) -> _Run:
     them is summed in place, which saves oneDNN a copy.
     """
     partition, kernel = compiled._partition, compiled._kernel
-    allowed = {key for port, key in partition.ports if port in kernel.overwritable() and key in spent}
+    overwritable = kernel.overwritable()
+    allowed = {key for port, key in partition.ports if port in overwritable and key in spent}
     if partition.ops[0].kind in ("conv", "conv_transpose", "matmul") and not compiled._copies:
         for index, x in enumerate(compiled.inputs):
             readers = [op.kind for op in partition.ops for operand in op.inputs if operand.id == x.id]

@@ -99,22 +99,22 @@ class LogicalTensor:
 
 def opaque(tensor: LogicalTensor, layout_id: int, nbytes: int) -> LogicalTensor:
     """Return `tensor` in a layout that only oneDNN knows."""
-    other = copy.copy(tensor)
-    vars(other).update(layout="opaque", strides=None, layout_id=layout_id, nbytes=nbytes)
-    return other
+    return _changed(tensor, layout="opaque", strides=None, layout_id=layout_id, nbytes=nbytes)
 
 
 def renamed(tensor: LogicalTensor, new_id: int) -> LogicalTensor:
     """Return `tensor` under another id."""
-    other = copy.copy(tensor)
-    vars(other)["id"] = new_id
-    return other
+    return _changed(tensor, id=new_id)
 
 
 def variable(tensor: LogicalTensor) -> LogicalTensor:
     """Return `tensor` as one that oneDNN must read on every run."""
+    return _changed(tensor, constant=False)
+
+
+def _changed(tensor: LogicalTensor, **fields: object) -> LogicalTensor:
     other = copy.copy(tensor)
-    vars(other)["constant"] = False
+    vars(other).update(fields)
     return other
 
 

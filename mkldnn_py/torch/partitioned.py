@@ -79,7 +79,7 @@ class Program:
         return values
 
     def _choose(self, partitions: list[Partition], reference: dict[fx.Node, Any]) -> None:
-        """Take what partitions can be taken. If one fails late, those that fed it must give strided values instead."""
+        """Take what partitions can be taken. If one fails late, those that fed it must give torch's strides instead."""
         self._by_id = {tensor.id: node for node, tensor in self._tensors.items()}
         members = {part: sorted({node for op in part.ops for node in self._members[op.name]}) for part in partitions}
         for part, nodes in list(members.items()):
@@ -106,6 +106,7 @@ class Program:
         taken = {node for nodes in members.values() for node in nodes}
         layouts: dict[fx.Node, LogicalTensor] = {}
         self.calls = []
+        self._strides: dict[fx.Node, tuple[int, ...]] = {}
         for partition, nodes in members.items():
             inputs = [self._by_id[x.id] for x in partition.inputs if not x.constant]
             outputs = [self._by_id[x.id] for x in partition.outputs]
@@ -118,8 +119,8 @@ class Program:
             except Error as error:
                 return partition, str(error)
             layouts |= zip(outputs, call.kernel.outputs, strict=True)
+            self._strides |= {node: reference[node].stride() for node in leaving}
             self.calls.append(call)
-        self._strides = {node: reference[node].stride() for node in layouts if not taken.issuperset(node.users)}
         return None
 
     def _as_in_torch(self, node: fx.Node, reference: dict[fx.Node, Any]) -> LogicalTensor:
