@@ -27,8 +27,10 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
         dnnl_unimplemented
     ctypedef enum dnnl_data_type_t:
         dnnl_data_type_undef
+        dnnl_f32
     ctypedef enum dnnl_format_tag_t:
         dnnl_format_tag_any
+        dnnl_format_tag_last
     ctypedef enum dnnl_format_kind_t:
         dnnl_blocked
     ctypedef enum dnnl_engine_kind_t:
@@ -184,6 +186,7 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
 
 cdef extern from "oneapi/dnnl/dnnl_debug.h" nogil:
     const char* dnnl_status2str(dnnl_status_t status)
+    const char* dnnl_fmt_tag2str(dnnl_format_tag_t tag)
     const char* dnnl_cpu_isa2str(dnnl_cpu_isa_t isa)
 
 

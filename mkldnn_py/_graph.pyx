@@ -9,6 +9,7 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 cimport mkldnn_py._dnnl as c
+cimport mkldnn_py._jit as jit
 cimport mkldnn_py._memory as memory
 cimport mkldnn_py._primitive as primitive
 cimport mkldnn_py._runtime as runtime
@@ -104,6 +105,7 @@ cdef class Graph:
 
     def __cinit__(self):
         runtime.count_handles(1)
+        jit.require_room_to_choose()
         runtime.check(c.dnnl_graph_graph_create(&self.handle, c.dnnl_cpu), "create a graph")
 
     def __dealloc__(self):
@@ -194,6 +196,7 @@ cdef class Partition:
             kernel.ports.push_back(to_logical(tensor))
         for index in range(kernel.ports.size()):
             pointers.push_back(&kernel.ports[index])
+        jit.require_room_for_code()
         runtime.check(c.dnnl_graph_compiled_partition_create(&kernel.handle, self.handle), "create a kernel")
         saved = runtime.enter_team(kernel.threads)
         try:
@@ -202,6 +205,7 @@ cdef class Partition:
                 pointers.data() + kernel.inputs, engine), "compile it")
         finally:
             runtime.leave_team(saved)
+            jit.confirm_code()
         for index in range(kernel.ports.size()):
             if index >= kernel.inputs:
                 runtime.check(c.dnnl_graph_compiled_partition_query_logical_tensor(
@@ -228,6 +232,7 @@ cdef class Kernel:
     cdef list held
     cdef size_t inputs, constants
     cdef int threads
+    cdef bint has_run
 
     def __cinit__(self):
         runtime.count_handles(1)
@@ -303,6 +308,9 @@ cdef class Kernel:
                     tensors[index] = self.wrap(index, results[index - self.inputs])
                 elif tensors[index] == NULL:
                     tensors[index] = self.wrap(index, held[self.sources[index]])
+            runtime.require_room_for_team(self.threads)
+            if not self.has_run:  # oneDNN's GEMM makes its code when it first runs
+                jit.require_room_for_code()
             runtime.check(c.dnnl_stream_create(&stream, engine, c.dnnl_stream_default_flags), "create a stream")
             with nogil:
                 status = c.dnnl_graph_compiled_partition_execute(
@@ -310,6 +318,7 @@ cdef class Kernel:
                     tensors.data() + self.inputs)
                 c.dnnl_stream_wait(stream)
             runtime.check(status, "run a partition")
+            self.has_run = True
         finally:
             runtime.leave_team(saved)
             c.dnnl_stream_destroy(stream)

@@ -9,15 +9,9 @@ cimport mkldnn_py._runtime as runtime
 def request(problem):
     """Return oneDNN's kernels for a `Problem` with row-major activations, or None if it has none."""
     cdef primitive.Request asked = primitive.Request()
-    cdef primitive.Request other
     cdef primitive.Operands given = asked.describe_layer(problem)
-    if problem.layout_batch is not None:
-        src, dst = (problem.layout_batch, problem.src[1]), (problem.layout_batch, problem.dst[1])
-        other = request(problem._replace(src=src, dst=dst, post_ops=(), layout_batch=None))
-        if other is None:
-            return None
-        given.weights = <c.dnnl_memory_desc_t>c.dnnl_primitive_desc_query_md(
-            other.pd, c.dnnl_query_exec_arg_md, c.DNNL_ARG_WEIGHTS)
+    if given.weights == NULL:
+        return None
     post_ops.attach(asked, problem.post_ops, problem.dst)
     saved = runtime.enter_team(asked.threads)
     try:

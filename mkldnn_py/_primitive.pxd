@@ -19,9 +19,11 @@ cdef class Request:
     cdef c.dnnl_primitive_desc_t pd
     cdef list arguments
     cdef int threads
+    cdef readonly object problem
 
     cdef c.dnnl_memory_desc_t describe(self, int argument, shape, data_type, strides) except NULL
     cdef c.dnnl_memory_desc_t describe_channels_last(self, int argument, shape, data_type) except NULL
+    cdef c.dnnl_memory_desc_t describe_layout(self, int argument, desc) except? NULL
     cdef Operands describe_layer(self, problem) except *
     cdef Request settle(self, c.dnnl_status_t status)
 
@@ -35,6 +37,7 @@ cdef class Primitive:
     cdef vector[Py_ssize_t] extents
     cdef size_t scratch_size
     cdef int threads
+    cdef bint generates_late
     cdef readonly str kernel
 
     cdef int run(self, void** pointers) except -1

@@ -1,10 +1,12 @@
-from typing import final
+from typing import Any, final
 
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.dtypes import Array
 
 @final
 class Request:
+    @property
+    def problem(self) -> Any: ...
     @property
     def kernel(self) -> str: ...
     @property

@@ -1,6 +1,6 @@
 """Choose among oneDNN's kernels for a problem, and run one.
 
-Kernels are made with the GIL held, so that no fork can happen while oneDNN holds its cache's lock.
+Kernels are made with the GIL held, so that no fork can happen while oneDNN holds a lock.
 They run without it.
 """
 
@@ -8,9 +8,11 @@ cimport cython
 cimport numpy as cnp
 
 cimport mkldnn_py._dnnl as c
+cimport mkldnn_py._jit as jit
 cimport mkldnn_py._memory as memory
 cimport mkldnn_py._runtime as runtime
 
+import re
 from math import prod
 
 from mkldnn_py.descriptor import MemoryDesc
@@ -60,12 +62,28 @@ cdef object read_desc(c.const_dnnl_memory_desc_t md):
     return desc if same_padding and c.dnnl_memory_desc_get_size(md) <= max(span, desc.nbytes) else None
 
 
+cdef dict TAGS = {}  # oneDNN's format tags, by their number of axes and their blocks
+
+
+cdef tuple tag_key(str layout):
+    axes, blocks = re.fullmatch(r"(\D*)(.*)", layout).groups()
+    return len(axes), blocks
+
+
+cdef list tags_like(desc):
+    if not TAGS:
+        for tag in range(<int>c.dnnl_format_tag_any + 1, <int>c.dnnl_format_tag_last):
+            TAGS.setdefault(tag_key(c.dnnl_fmt_tag2str(<c.dnnl_format_tag_t><int>tag).decode()), []).append(tag)
+    return TAGS.get(tag_key(desc.layout), [])
+
+
 @cython.final
 cdef class Request:
     """A problem put to oneDNN, standing at one of the kernels that can solve it, best first."""
 
     def __cinit__(self):
         runtime.count_handles(1)
+        jit.require_room_to_choose()
         self.arguments = []
         self.threads = runtime.thread_count()
         runtime.check(c.dnnl_primitive_attr_create(&self.attr), "create attributes")
@@ -101,11 +119,36 @@ cdef class Request:
         spatial = [prod(shape[axis + 1:]) * shape[1] for axis in range(2, len(shape))]
         return self.describe(argument, shape, data_type, [prod(shape[1:]), 1, *spatial][:len(shape)])
 
+    cdef c.dnnl_memory_desc_t describe_layout(self, int argument, desc) except? NULL:
+        """Declare the next argument with the layout of a MemoryDesc. Return NULL if oneDNN has no name for it."""
+        cdef c.dnnl_dims_t dims
+        cdef c.dnnl_memory_desc_t md = NULL
+        cdef c.dnnl_data_type_t code = <c.dnnl_data_type_t><int>desc.data_type.value
+        if not desc.blocks:
+            return self.describe(argument, desc.shape, desc.data_type, desc.strides)
+        fill(dims, desc.shape)
+        for tag in tags_like(desc):
+            status = c.dnnl_memory_desc_create_with_tag(&md, len(desc.shape), dims, code, <c.dnnl_format_tag_t><int>tag)
+            if status == c.dnnl_success:
+                if read_desc(md) == desc:
+                    self.descs.push_back(md)
+                    self.arguments.append(argument)
+                    return md
+                c.dnnl_memory_desc_destroy(md)
+        return NULL
+
     cdef Operands describe_layer(self, problem) except *:
-        """Declare the source, the weights, the bias if there is one, and the destination of a `Problem`."""
+        """Declare the source, the weights, the bias if there is one, and the destination of a `Problem`.
+
+        The weights are NULL if the problem offers a layout that oneDNN cannot be told of.
+        """
         cdef Operands given
+        self.problem = problem
         given.src = self.describe_channels_last(c.DNNL_ARG_SRC, problem.src, problem.src_type)
-        given.weights = self.describe(c.DNNL_ARG_WEIGHTS, problem.weights, problem.weight_type, None)
+        if problem.offered is None:
+            given.weights = self.describe(c.DNNL_ARG_WEIGHTS, problem.weights, problem.weight_type, None)
+        else:
+            given.weights = self.describe_layout(c.DNNL_ARG_WEIGHTS, problem.offered)
         given.bias = self.describe(c.DNNL_ARG_BIAS, problem.dst[1:2], DataType.f32, (1,)) if problem.bias else NULL
         given.dst = self.describe_channels_last(c.DNNL_ARG_DST, problem.dst, DataType.f32)
         return given
@@ -139,20 +182,24 @@ cdef class Request:
         return status == c.dnnl_success
 
     def compile(self):
-        """Generate the current kernel."""
+        """Generate the current kernel. The request belongs to it from now on, and must not advance."""
         cdef Primitive primitive = Primitive.__new__(Primitive)
         cdef const c.dnnl_primitive_desc* pd = NULL
         cdef c.const_dnnl_memory_desc_t md
         primitive.kernel, primitive.threads = self.kernel, self.threads
         if len(self.arguments) >= MAX_ARGUMENTS:
             raise ArgumentError(f"a kernel takes fewer than {MAX_ARGUMENTS} arguments")
+        jit.require_room_for_code()
         saved = runtime.enter_team(self.threads)
         try:
-            runtime.check(c.dnnl_primitive_create(&primitive.handle, self.pd), "generate a kernel")
+            status = c.dnnl_primitive_create(&primitive.handle, self.pd)
         finally:
             runtime.leave_team(saved)
+        jit.confirm_code()
+        runtime.check(status, "generate a kernel")
+        primitive.generates_late = "gemm" in primitive.kernel
         runtime.check(c.dnnl_primitive_get_primitive_desc(primitive.handle, &pd), "read a kernel")
-        primitive.request = self  # which owns the descriptors that we gave
+        primitive.request = self  # the kernel points into its descriptors and attributes
         for index, argument in enumerate(self.arguments):
             chosen = argument == c.DNNL_ARG_WEIGHTS
             md = argument_desc(pd, argument) if chosen else self.descs[index]
@@ -206,6 +253,9 @@ cdef class Primitive:
             raise AllocationError(f"cannot allocate {self.scratch_size:,} bytes of scratch space")
         saved = runtime.enter_team(self.threads)
         try:
+            runtime.require_room_for_team(self.threads)
+            if self.generates_late:  # oneDNN's GEMM makes its code when it first runs
+                jit.require_room_for_code()
             runtime.check(c.dnnl_stream_create(&stream, engine, c.dnnl_stream_default_flags), "create a stream")
             while made < self.arguments.size():
                 args[made].arg = self.arguments[made]
@@ -215,7 +265,9 @@ cdef class Primitive:
             with nogil:
                 status = c.dnnl_primitive_execute(self.handle, stream, made, args)
                 c.dnnl_stream_wait(stream)
-            return runtime.check(status, "run a kernel")
+            runtime.check(status, "run a kernel")
+            self.generates_late = False
+            return 0
         finally:
             runtime.leave_team(saved)
             while made:

@@ -1,13 +1,13 @@
 """The process-wide state of oneDNN: its version, engine, threads and statuses."""
 
 cimport openmp
+from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
 cimport mkldnn_py._dnnl as c
 
 import os
 import warnings
 
-from mkldnn_py import cache
 from mkldnn_py.errors import AllocationError, ArgumentError, UnsupportedError
 
 
@@ -17,6 +17,20 @@ cdef extern from "omp.h" nogil:
     int omp_pause_resource_all(omp_pause_resource_t kind)
 
 cdef extern from *:
+    """
+    #include <pthread.h>
+    static thread_local int largest_team = 1;
+    static size_t default_stack_size() {
+        pthread_attr_t attributes;
+        size_t size = 0;
+        pthread_attr_init(&attributes);
+        pthread_attr_getstacksize(&attributes, &size);
+        pthread_attr_destroy(&attributes);
+        return size;
+    }
+    """
+    int largest_team  # that the calling thread has started
+    size_t default_stack_size()
     const char* MKLDNN_PY_VERSION
     const char* MKLDNN_PY_ORIGIN
 
@@ -51,6 +65,26 @@ cpdef int thread_count() noexcept nogil:
     if openmp.omp_in_parallel() or openmp.omp_get_max_active_levels() < 1:
         return 1
     return min(_threads if _threads else openmp.omp_get_max_threads(), openmp.omp_get_thread_limit())
+
+
+cdef int require_room(size_t size, str purpose) except -1:
+    """Raise unless the process may map `size` more bytes. oneDNN and OpenMP do not survive being refused."""
+    cdef void* probe = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+    if probe == MAP_FAILED:
+        raise AllocationError(
+            f"no memory to {purpose}: that needs {size >> 20} MiB of free address space; "
+            "raise the process's limit (ulimit -v or -d, or vm.max_map_count)")
+    munmap(probe, size)
+    return 0
+
+
+cdef int require_room_for_team(int threads) except -1:
+    """Raise unless there is room for the stacks of the threads that OpenMP has yet to start."""
+    global largest_team
+    if threads > largest_team:
+        require_room((threads - largest_team + 1) * default_stack_size(), f"start {threads} threads")
+        largest_team = threads
+    return 0
 
 
 cdef Team enter_team(int threads) noexcept nogil:
@@ -88,13 +122,10 @@ def isa():
     return c.dnnl_cpu_isa2str(c.dnnl_get_effective_cpu_isa()).decode().removeprefix("cpu_isa_")
 
 
-def set_primitive_cache_capacity(int capacity):
-    """Bound oneDNN's own cache of kernels."""
-    check(c.dnnl_set_primitive_cache_capacity(capacity), "resize its cache")
-
-
 def _end_worker_threads():
     # A child would wait for ever on its parent's OpenMP workers. They restart on demand.
+    global largest_team
+    largest_team = 1
     with nogil:
         omp_pause_resource_all(omp_pause_soft)
 
@@ -112,5 +143,5 @@ def _check_version():
 
 
 _check_version()
-set_primitive_cache_capacity(cache.shared.capacity)
+check(c.dnnl_set_primitive_cache_capacity(0), "turn its cache off")  # see faults.DANGLING_DESCRIPTORS
 os.register_at_fork(before=_end_worker_threads)

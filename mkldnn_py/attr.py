@@ -1,6 +1,7 @@
 """`Attr`: the steps that follow a layer, fused into its kernel."""
 
 import math
+import reprlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -104,7 +105,9 @@ class Attr:
         """Append ``scale * f(y)``. `alpha` and `beta` mean what they do in oneDNN; docs/layers.md lists them."""
         known = _ALIASES.get(name, name) if isinstance(name, str) else None
         if known not in ELTWISE:
-            raise ArgumentError(f"Attr.eltwise: {name!r} is not one of {', '.join(sorted([*ELTWISE, *_ALIASES]))}")
+            raise ArgumentError(
+                f"Attr.eltwise: {reprlib.repr(name)} is not one of {', '.join(sorted([*ELTWISE, *_ALIASES]))}"
+            )
         parameters = list(ELTWISE[known])
         for index, (label, value) in enumerate((("alpha", alpha), ("beta", beta))):
             if value is not None and index < len(parameters):
@@ -124,7 +127,7 @@ class Attr:
         A quantized operand is dequantized.
         """
         if not isinstance(name, str) or name not in BINARY:
-            raise ArgumentError(f"Attr.binary: {name!r} is not one of {', '.join(BINARY)}")
+            raise ArgumentError(f"Attr.binary: {reprlib.repr(name)} is not one of {', '.join(BINARY)}")
         return self._then(Step(PostOp(name), _hold(operand, "Attr.binary"), number(scale, "scale", "Attr.binary")))
 
     def sum(self, operand: Any, scale: float = 1, zero_point: int = 0) -> "Attr":

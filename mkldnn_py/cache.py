@@ -1,6 +1,6 @@
-"""The one bounded cache of layouts, reorders and kernels.
+"""The bounded caches. Each holds entries of like cost, so that cheap ones never push out costly ones.
 
-It takes no lock, so that it cannot deadlock a forked child. Keys must hash and compare without
+They take no lock, so that they cannot deadlock a forked child. Keys must hash and compare without
 running Python code, which makes every step atomic; two threads may at worst build the same entry twice.
 """
 
@@ -50,31 +50,41 @@ class Cache:
                 self._entries.popitem(last=False)
 
 
-shared = Cache(DEFAULT_CAPACITY)
+layouts = Cache(DEFAULT_CAPACITY)  # microseconds to make: choices of layout, and plans of reorders
+steps = Cache(DEFAULT_CAPACITY)  # a tenth of a millisecond: the kernels of steps that are not fused
+kernels = Cache(DEFAULT_CAPACITY)  # milliseconds: the kernels of layers
+graphs = Cache(DEFAULT_CAPACITY)  # up to seconds: compiled graphs, with their packed weights
+ALL = (layouts, steps, kernels, graphs)
 on_clear: list[Callable[[], None]] = []  # what else `clear_cache` must empty
 
 
 class Share:
-    """The entries that one object has in the shared cache: its `limit` latest, which go when it does."""
+    """The entries that one object has in the cache of graphs: its `limit` latest, which go when it does."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._keys: list[Hashable] = []
+        self._displaced: set[int] = set()
         weakref.finalize(self, _keep_latest, self._keys, 0)
 
     def put(self, key: Hashable, value: _T) -> _T:
         """Keep `value` and return it."""
-        self._keys[:] = [*(old for old in self._keys if old != key and shared.get(old) is not None), key]
+        self._keys[:] = [*(old for old in self._keys if old != key and graphs.get(old) is not None), key]
+        self._displaced.update(map(hash, self._keys[: -self._limit]))
         _keep_latest(self._keys, self._limit)
-        return shared.put(key, value)
+        return graphs.put(key, value)
+
+    def displaced(self, key: Hashable) -> bool:
+        """Tell whether `key` once had to make room for a later one."""
+        return hash(key) in self._displaced
 
     def discard_if(self, is_stale: Callable[[Any], bool]) -> None:
         """Forget the entries whose values are stale."""
         for key in self._keys[:]:
-            if (value := shared.get(key)) is not None and is_stale(value):
-                shared.discard(key)
+            if (value := graphs.get(key)) is not None and is_stale(value):
+                graphs.discard(key)
 
 
 def _keep_latest(keys: list[Hashable], count: int) -> None:
     while len(keys) > count:
-        shared.discard(keys.pop(0))
+        graphs.discard(keys.pop(0))

@@ -2,6 +2,7 @@
 
 import enum
 import importlib
+import reprlib
 import sys
 from typing import Any, TypeAlias
 
@@ -60,8 +61,9 @@ class _ToNumPy(dict[DataType, np.dtype[Any]]):
         return dtype
 
 
-FROM_NUMPY: dict[np.dtype[Any], DataType] = {}  # the native dtypes met so far; `to_data_type` knows them all
+FROM_NUMPY: dict[np.dtype[Any], DataType] = {}  # the native dtypes; bfloat16 joins when `to_data_type` meets it
 TO_NUMPY = _ToNumPy()
+FROM_NUMPY |= {TO_NUMPY[data_type]: data_type for data_type in _NUMPY_NAMES if data_type is not DataType.bf16}
 FLOATS = (DataType.f32, DataType.bf16, DataType.f16)
 
 _BY_NAME = {
@@ -105,7 +107,7 @@ def require_data_type(dtype: object, op: str) -> DataType:
     """Return `dtype` as a type that oneDNN has, or raise in the name of `op`."""
     data_type = to_data_type(dtype)
     if data_type is DataType.undef:
-        raise ArgumentTypeError(f"{op}: dtype must be f32, bf16, f16, s32, s8 or u8, not {dtype!r}")
+        raise ArgumentTypeError(f"{op}: dtype must be f32, bf16, f16, s32, s8 or u8, not {reprlib.repr(dtype)}")
     return data_type
 
 

@@ -3,9 +3,14 @@
 import importlib
 from types import ModuleType
 
+from mkldnn_py.text import abridged
+
 
 class Error(Exception):
-    """Base of every error that mkldnn_py raises."""
+    """Base of every error that mkldnn_py raises. However long the names that it quotes, its message is short."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*[abridged(arg) if isinstance(arg, str) else arg for arg in args])
 
 
 class ArgumentError(Error, ValueError):

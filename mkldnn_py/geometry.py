@@ -172,7 +172,7 @@ def make_geometry(
         pairs = padding_pairs(0 if isinstance(padding, str) else padding, rank, op)
         return Geometry(stride, pairs, dilation, groups, extra, transposed)
     if padding not in ("same", "same_upper", "same_lower"):
-        raise ArgumentError(f"{op}: padding {padding[:40]!r} is not 'valid', 'same', 'same_upper' or 'same_lower'")
+        raise ArgumentError(f"{op}: padding {padding!r} is not 'valid', 'same', 'same_upper' or 'same_lower'")
     geometry = Geometry(stride, padding, dilation, groups, extra, transposed)
     if max(stride) == 1:
         return geometry._replace(padding=padding_pairs(geometry.pads(weight, stride), rank, op))

@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mkldnn_py import _conv, _linear, _runtime, cache, limits
-from mkldnn_py._primitive import Request
+from mkldnn_py import _conv, _linear, _runtime, cache, faults, limits
+from mkldnn_py._primitive import Primitive, Request
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import DataType, Shape
+from mkldnn_py.dtypes import FLOATS, DataType, Shape
 from mkldnn_py.errors import UnsupportedError
 from mkldnn_py.geometry import Geometry, Pairs, stored_shape
 from mkldnn_py.record import Role
@@ -16,6 +16,8 @@ from mkldnn_py.record import Role
 _TYPICAL_OUTPUT = {1: 128, 2: 28, 3: 14}  # positions along each of so many spatial axes
 TYPICAL_BATCH = 128
 _MANY_ROWS = 64
+_MAX_KEPT = 4096  # past this, such kernels run their steps apart, and leak only for a new width
+_kept: dict[object, Primitive] = {}
 _F32 = (DataType.f32, DataType.f32)
 # For each type of weight, the (source, weight) types to compute in, best first.
 _COMPUTE_TYPES = {
@@ -50,21 +52,33 @@ class Problem(NamedTuple):
     weight_type: DataType = DataType.f32
     bias: bool = False
     post_ops: tuple[PostOp, ...] = ()
-    layout_batch: int | None = None  # for a linear layer, the batch whose weight layout it must use
+    offered: MemoryDesc | None = None  # for a linear layer, the layout of the weights; else oneDNN chooses
+
+    @property
+    def group_inputs(self) -> int:
+        """The number of input channels in each group."""
+        return self.weights[1 - len(self.src)]
+
+
+def checked_output(op: str, geometry: Geometry, weight: Shape, src: Shape) -> Shape:
+    """Return the shape of a layer's result, if the call is within the limits."""
+    dst = geometry.output_shape(weight, src, op)
+    padded = [size + sum(pair) for size, pair in zip(src[2:], geometry.pads(weight, src[2:]), strict=True)]
+    if 4 * max(src[1] * math.prod(padded), math.prod(dst[1:])) > limits.SAMPLE_BYTES:
+        raise UnsupportedError(f"{op}: input {src} with output {dst} is past the limit of 2 GiB for one sample")
+    if max(src[0] * src[1] * math.prod(padded), math.prod(dst), math.prod(weight)) > limits.KERNEL_ELEMENTS:
+        raise UnsupportedError(f"{op}: input {src}, weight {weight} or output {dst} is past 2**31 - 1 elements")
+    if max(weight[2:], default=0) > limits.KERNEL_SIZE:
+        raise UnsupportedError(f"{op}: kernel {weight[2:]} is past the limit of {limits.KERNEL_SIZE} along an axis")
+    if geometry.transposed and max(geometry.spans(weight)) > limits.TRANSPOSED_SPAN and faults.SLOW_CHOICE.present:
+        raise UnsupportedError(f"{op}: the dilated kernel is past this oneDNN's limit of {limits.TRANSPOSED_SPAN}")
+    return dst
 
 
 def make_problem(op: str, geometry: Geometry, weight: Shape, src: Shape) -> Problem:
     """Describe a layer with a weight of the shape `weight` on a batched input of the shape `src`."""
-    dst = geometry.output_shape(weight, src, op)
-    given = src[2:]
+    dst, given = checked_output(op, geometry, weight, src), src[2:]
     pads = geometry.pads(weight, given)
-    padded = [size + sum(pair) for size, pair in zip(given, pads, strict=True)]
-    if 4 * max(src[1] * math.prod(padded), math.prod(dst[1:])) > limits.SAMPLE_BYTES:
-        raise UnsupportedError(f"{op}: input {src} with output {dst} is past oneDNN's 2 GiB for one sample")
-    if max(src[0] * src[1] * math.prod(padded), math.prod(dst), math.prod(weight)) > limits.KERNEL_ELEMENTS:
-        raise UnsupportedError(f"{op}: input {src}, weight {weight} or output {dst} is past oneDNN's 2**31 elements")
-    if max(weight[2:], default=0) > limits.KERNEL_SIZE:
-        raise UnsupportedError(f"{op}: kernel {weight[2:]} is past the limit of {limits.KERNEL_SIZE} along an axis")
     pads = tuple((before, after - extra) for (before, after), extra in zip(pads, geometry.output_padding, strict=True))
     weights = stored_shape(weight, geometry.groups, geometry.transposed)
     shapes = (src, weights, dst, geometry.stride, geometry.dilation)
@@ -119,30 +133,51 @@ def choices(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
     The request stands at that kernel only until the next is taken.
     """
     if problem.stride:
-        return _walk(_conv.request(problem), (-2,) if problem.one_dimensional else ())
-    found = _walk(_linear.request(problem), ())
+        return _walk(problem, (-2,) if problem.one_dimensional else ())
+    found = _walk(problem, ())
     rows, features = problem.src
-    if not linear_prefers_conv(rows) or problem.weight_type is not DataType.f32 or problem.layout_batch:
+    if not linear_prefers_conv(rows) or problem.weight_type is not DataType.f32 or problem.offered:
         return found
     shapes = (1, features, 1, rows), (*problem.weights, 1, 1), (1, problem.dst[1], 1, rows)
     as_conv = Problem(*shapes, (1, 1), (1, 1), ((0, 0), (0, 0)), False, False)
     as_conv = as_conv._replace(bias=problem.bias, post_ops=problem.post_ops)
     fits = 4 * rows * max(problem.weights) <= limits.SAMPLE_BYTES
-    best = itertools.islice(_walk(_conv.request(as_conv) if fits else None, (-2, -1)), 1)
+    best = itertools.islice(_walk(as_conv, (-2, -1)), int(fits))
     return itertools.chain((choice for choice in best if choice[0].kernel.startswith("brg")), found)
 
 
-def _walk(request: Request | None, added_axes: Shape) -> Iterator[tuple[Request, MemoryDesc]]:
-    first = True
+def _walk(problem: Problem, added_axes: Shape) -> Iterator[tuple[Request, MemoryDesc]]:
+    request, first = (_conv if problem.stride else _linear).request(problem), True
     while request is not None and (first or not is_reference(request.kernel)):
         general = request.kernel.startswith("jit")
-        if (first or general) and (desc := request.weights) is not None:
+        if (first or general) and _is_sound(request.kernel, problem) and (desc := request.weights) is not None:
             yield request, _without(desc, added_axes) if added_axes else desc
             if general:
                 return
             first = False
         if not request.advance():
             return
+
+
+def _is_sound(kernel: str, problem: Problem) -> bool:
+    full = len(_kept) >= _MAX_KEPT and _leaks(kernel, problem) and _kept_key(kernel, problem) not in _kept
+    return not full and not faults.spoils(kernel, problem)
+
+
+def _leaks(kernel: str, problem: Problem) -> bool:
+    return bool(problem.post_ops) and faults.CODE_NEVER_FREED.is_in(kernel)
+
+
+def _kept_key(kernel: str, problem: Problem) -> object:
+    return kernel, problem, _runtime.thread_count()
+
+
+def generate(request: Request) -> Primitive:
+    """Return the kernel that `request` stands at. One that would leak each time is made once only."""
+    if not _leaks(request.kernel, request.problem):
+        return request.compile()
+    key = _kept_key(request.kernel, request.problem)
+    return _kept.get(key) or _kept.setdefault(key, request.compile())
 
 
 def _without(desc: MemoryDesc, axes: Shape) -> MemoryDesc:
@@ -173,8 +208,17 @@ def typical_call(role: Role, weight: Shape) -> tuple[Geometry, Shape]:
 def weight_layout(op: str, role: Role, weight: Shape, data_type: DataType) -> MemoryDesc:
     """Return the tuned layout if `role` has an input size, and else the general one."""
     key = ("layout", role, weight, data_type, _runtime.thread_count())
-    desc: MemoryDesc | None = cache.shared.get(key)
-    return desc or cache.shared.put(key, _choose_layout(op, role, weight, data_type))
+    desc: MemoryDesc | None = cache.layouts.get(key)
+    return desc or cache.layouts.put(key, _choose_layout(op, role, weight, data_type))
+
+
+def computes_in(role: Role, weight: Shape, data_type: DataType) -> bool:
+    """Tell whether a fast kernel takes a weight of `data_type` as it is, given input of its own kind."""
+    geometry, src = typical_call(role, weight)
+    src_type, weight_type = compute_types(data_type)[0]
+    problem = make_problem("", geometry, weight, src)._replace(src_type=src_type, weight_type=weight_type)
+    takes_integers = data_type in FLOATS or not geometry.transposed
+    return takes_integers and any(not is_reference(request.kernel) for request, _ in choices(problem))
 
 
 def _choose_layout(op: str, role: Role, weight: Shape, data_type: DataType) -> MemoryDesc:

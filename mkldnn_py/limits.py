@@ -11,12 +11,13 @@ PADDING_ALLOWANCE: Final = 2**22
 # oneDNN's kernels do much of their index arithmetic in 32 bits.
 GEOMETRY: Final = 2**20
 KERNEL_SIZE: Final = 2**14  # beyond this, oneDNN can take minutes to choose a kernel
+TRANSPOSED_SPAN: Final = 2**16  # where faults.SLOW_CHOICE is present
 SAMPLE_BYTES: Final = 2**31 - 1
 KERNEL_ELEMENTS: Final = 2**31 - 1
 THREADS: Final = 1024
 
-HEADER_BYTES: Final = 64 * 2**20
+HEADER_BYTES: Final = 100_000_000  # as in the safetensors library
 NESTING: Final = 32
 TENSORS: Final = 100_000
-JSON_TOKENS: Final = 4_000_000  # brackets, commas and strings
+JSON_TOKENS: Final = 160 * TENSORS  # brackets, commas and strings
 HEADER_TOKENS: Final = 24 * TENSORS

@@ -32,6 +32,7 @@ extensions = {
   '_conv': [],
   '_dlpack': [],
   '_graph': [],
+  '_jit': [],
   '_linear': [],
   '_memory': ['native/arena.cpp'],
   '_post_ops': [],

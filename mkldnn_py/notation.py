@@ -23,7 +23,7 @@ def parse(layout: str) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
     match = re.fullmatch(r"([a-zA-Z]{0,12})((?:[1-9][0-9]{0,8}[a-z]){0,12})", layout)
     names = _AXIS_NAMES.get("".join(sorted(match[1].lower()))) if match else None
     if match is None or names is None:
-        raise ArgumentError(f"layout {layout[:80]!r} is not like 'nhwc', 'OIhw16i16o' or 'Acdb16a'")
+        raise ArgumentError(f"layout {layout!r} is not like 'nhwc', 'OIhw16i16o' or 'Acdb16a'")
     blocks = re.findall(r"(\d+)([a-z])", match[2])
     if {letter.upper() for _, letter in blocks} != {letter for letter in match[1] if letter.isupper()}:
         raise ArgumentError(f"layout {layout!r} must write the axes that have blocks, and only those, in upper case")

@@ -124,7 +124,9 @@ def _per_channel(value: Any, name: str, kinds: str, op: str, shape: Shape, axis:
     except (ValueError, TypeError, RuntimeError):
         values = np.asarray(None)
     if values.size and values.dtype.kind not in kinds:
-        raise ArgumentTypeError(f"{op}: {name} takes {'numbers' if 'f' in kinds else 'integers'}, not {value!r:.60}")
+        raise ArgumentTypeError(
+            f"{op}: {name} takes {'numbers' if 'f' in kinds else 'integers'}, not {reprlib.repr(value)}"
+        )
     count = 1 if axis is None else shape[axis]
     if values.ndim > 1 or values.size not in (1, count):
         wanted = "one value, as there is no axis" if axis is None else f"1 or {count} values for axis {axis}"

@@ -21,9 +21,9 @@ import os
 from itertools import product
 from math import prod
 
-from mkldnn_py.cache import shared as cache
+from mkldnn_py.cache import layouts as cache
 from mkldnn_py.dtypes import DataType, to_data_type
-from mkldnn_py.errors import ArgumentError
+from mkldnn_py.errors import ArgumentError, UnsupportedError
 
 cnp.import_array()
 
@@ -122,7 +122,10 @@ cdef primitive.Primitive jit_reorder(Box& box):
             &request.pd, src_md, runtime.engine(), dst_md, runtime.engine(), request.attr)
     finally:
         runtime.leave_team(saved)
-    return request.compile() if request.settle(status) and request.kernel.startswith("jit") else None
+    try:
+        return request.compile() if request.settle(status) and request.kernel.startswith("jit") else None
+    except UnsupportedError:  # the system forbids generated code
+        return None
 
 
 cdef list plan(tuple shape, tuple src, src_scale, tuple dst, dst_scale, int itemsize):
@@ -170,6 +173,7 @@ cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.
             pointers[0], pointers[1] = source + step.src_offset, target + step.dst_offset
             step.jit.run(pointers)
         else:
+            runtime.require_room_for_team(threads)
             with nogil:
                 copy(step.box, source + step.src_offset, target + step.dst_offset, threads)
     return len(steps) > 0
@@ -190,12 +194,14 @@ cdef tuple side_levels(side):
     return tuple([((0, stride),) for stride in side]) if isinstance(side, tuple) else side.levels()
 
 
-cdef void copy_flat(const char* src, char* dst, int64_t size) noexcept:
+cdef int copy_flat(const char* src, char* dst, int64_t size) except -1:
     if size < SMALL:
         copy_bytes(src, dst, size, 1)
     else:
+        runtime.require_room_for_team(runtime.thread_count())
         with nogil:
             copy_bytes(src, dst, size, runtime.thread_count())
+    return 0
 
 
 cdef inline bint is_flat(cnp.ndarray array, descriptor.MemoryDesc desc) except -1:

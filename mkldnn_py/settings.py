@@ -20,11 +20,14 @@ def info() -> dict[str, Any]:
 
 
 def stats() -> dict[str, int]:
-    """Return counters: ``weight_repacks``, ``cache_entries``, ``cache_capacity``, ``live_handles``, ``live_bytes``."""
+    """Return counters: ``weight_repacks``, ``cache_entries``, ``cache_capacity``, ``live_handles``, ``live_bytes``.
+
+    ``cache_entries`` counts those of the fullest cache.
+    """
     return {
         "weight_repacks": counters["weight_repacks"],
-        "cache_entries": len(cache.shared),
-        "cache_capacity": cache.shared.capacity,
+        "cache_entries": max(map(len, cache.ALL)),
+        "cache_capacity": cache.kernels.capacity,
         "live_handles": _runtime.live_handles(),
         "live_bytes": _memory.live_bytes(),
     }
@@ -44,20 +47,17 @@ def get_num_threads() -> int:
 
 
 def set_cache_capacity(n: int) -> None:
-    """Keep at most `n` entries in each cache of kernels and layouts, ours and oneDNN's. 0 turns them off."""
-    cache.shared.capacity = integer(n, "n", "set_cache_capacity", 0, 2**31 - 1)
-    _shrink_caches(cache.shared.capacity)
+    """Keep at most `n` entries in each cache of layouts, kernels and graphs. 0 turns them off."""
+    capacity = integer(n, "n", "set_cache_capacity", 0, 2**31 - 1)
+    for each in cache.ALL:
+        each.capacity = capacity
+        each.trim(capacity)
 
 
 def clear_cache() -> None:
-    """Empty every cache, ours and oneDNN's, and give idle memory back to the system."""
-    _shrink_caches(0)
-    _shrink_caches(cache.shared.capacity)
+    """Empty every cache, and give idle memory back to the system."""
+    for each in cache.ALL:
+        each.trim(0)
     for clear in cache.on_clear:
         clear()
     _memory.trim()
-
-
-def _shrink_caches(size: int) -> None:
-    cache.shared.trim(size)
-    _runtime.set_primitive_cache_capacity(size)

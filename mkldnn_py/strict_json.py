@@ -1,6 +1,7 @@
 """JSON from files that we do not trust: bounded, and with no repeated keys."""
 
 import json
+import os
 import reprlib
 from typing import Any
 
@@ -26,6 +27,7 @@ def loads(text: str, tokens: int = limits.JSON_TOKENS) -> dict[str, Any]:
 def load(path: str) -> dict[str, Any]:
     """Parse the JSON object in a file that an editor may have saved, with a BOM or as UTF-16."""
     with open(path, "rb") as file:
+        _check_size(os.fstat(file.fileno()).st_size)
         data = file.read(limits.HEADER_BYTES + 1)
     return loads(data.decode(json.detect_encoding(data)))
 
@@ -37,8 +39,7 @@ def dumps(value: object) -> str:
 
 def check_structure(data: bytes, tokens: int = limits.JSON_TOKENS) -> None:
     """Count and nest what lies outside strings, before the parser spends stack and memory on it."""
-    if len(data) > limits.HEADER_BYTES:
-        raise ArgumentError(f"{len(data):,} bytes of JSON are past the limit of {limits.HEADER_BYTES:,}")
+    _check_size(len(data))
     marks = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
     outside = marks[~np.logical_xor.accumulate(marks == ord('"'))]
     if outside.size > tokens:
@@ -47,12 +48,17 @@ def check_structure(data: bytes, tokens: int = limits.JSON_TOKENS) -> None:
         raise ArgumentError(f"its JSON nests deeper than the limit of {limits.NESTING}")
 
 
+def _check_size(size: int) -> None:
+    if size > limits.HEADER_BYTES:
+        raise ArgumentError(f"{size:,} bytes of JSON are past the limit of {limits.HEADER_BYTES:,}")
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) != len(pairs):
         seen: set[str] = set()
         for key, _ in pairs:
             if key in seen:
-                raise ArgumentError(f"the key {key[:200]!r} appears twice")
+                raise ArgumentError(f"the key {key!r} appears twice")
             seen.add(key)
     return found

@@ -1,6 +1,20 @@
 """Show text from files safely."""
 
+import re
 from collections.abc import Iterable, Sequence
+
+_LONGEST_WORD = 240
+_LONGEST_MESSAGE = 900
+
+
+def abridged(message: str) -> str:
+    """Cut the middle out of each very long word, and then out of a very long message."""
+    words = re.sub(r"\S+", lambda word: _ends(word[0], _LONGEST_WORD), _ends(message, 100 * _LONGEST_MESSAGE))
+    return _ends(words, _LONGEST_MESSAGE)
+
+
+def _ends(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length // 3]}...{text[-length // 3 :]}"
 
 
 def printable(text: object) -> str:

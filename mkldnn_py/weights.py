@@ -134,12 +134,12 @@ def _reorder_conv(
     # Checking the arguments costs more than packing a small weight. Their text tells 1 from True and 1.0.
     text = repr((padding, stride, dilation, groups, input_size))
     key = ("role", text, source.shape, source.dtype, _runtime.thread_count())
-    if (known := cache.shared.get(key)) is None:
+    if (known := cache.layouts.get(key)) is None:
         geometry = {"padding": padding, "stride": stride, "dilation": dilation, "groups": groups}
         role = make_role(op, "conv", source.shape, input_size, **geometry)
         known = role, weight_layout(op, role, source.shape, to_data_type(source.dtype))
         if _PLAIN_NUMBERS.fullmatch(text):
-            cache.shared.put(key, known)
+            cache.layouts.put(key, known)
     return lay_out(source, known[1], known[0].groups, False, known[0], quantization)
 
 

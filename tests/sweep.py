@@ -1,6 +1,7 @@
 """Run property tests over many seeds, surviving crashes: `python tests/sweep.py FIRST LAST [TEST...]`.
 
-This is how faults in oneDNN's kernels are found. Run it for each new oneDNN version and instruction set.
+This is how faults in oneDNN's kernels are found. Run it for each new oneDNN version and instruction set,
+and again with SWEEP_REAL_SIZES=1, for the maps and channel counts that networks have.
 """
 
 import mmap

@@ -4,7 +4,8 @@ from support import ROOT
 
 # From the ground up, as docs/contributing.md draws it. A module imports from its own floor or below.
 FLOORS = [
-    "errors limits cache text dtypes notation geometry record casts strict_json _dnnl _runtime _memory _dlpack inputs",
+    "errors limits cache text dtypes notation geometry record casts strict_json",
+    "_dnnl _runtime _jit faults _memory _dlpack inputs",
     "descriptor",
     "_primitive _post_ops reorder",
     "tensor _conv _linear _graph",

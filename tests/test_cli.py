@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -115,3 +116,22 @@ def test_plan_and_pack_options(source):
     assert np.abs(loaded["conv.weight"].to_dense()).max() == 63
     assert isinstance(loaded["video.weight"], np.ndarray)
     assert "--input-shape" in cli("pack", source, "-o", packed, "--input-shape", "big", status=1).stderr
+
+
+def test_a_name_that_the_terminal_cannot_show(tmp_path):
+    mk.save(tmp_path / "model", {"gewichté重": np.ones(3)})
+    assert r"gewicht\xe9\u91cd" in cli("inspect", tmp_path / "model", PYTHONIOENCODING="ascii").stdout
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "f16", "s8"])
+def test_inspect_tells_what_a_layer_then_does(tmp_path, dtype):
+    mk.pack({"w": np.ones((32, 32, 3, 3), np.float32)}, tmp_path / "model", dtype=dtype)
+    row = json.loads(cli("inspect", tmp_path / "model", "--json").stdout)["tensors"]["w"]
+    assert "float32" in row["inputs"]
+    for name, reason in row["inputs"].items():
+        conv, before = mk.Conv(mk.load(tmp_path / "model")["w"], stride=1, padding=0, groups=1), mk.stats()
+        with warnings.catch_warnings(action="ignore"):
+            conv(np.ones((1, 32, 30, 30), mk.to_data_type(name).to_numpy()))
+        assert mk.stats()["weight_repacks"] - before["weight_repacks"] == (reason is not None)
+    assert row["runs_as_stored"] == (not any(row["inputs"].values()))
+    assert ("would repack" in cli("inspect", tmp_path / "model").stdout) == (not row["runs_as_stored"])

@@ -8,8 +8,9 @@ import contextlib
 import functools
 import math
 import mmap
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -41,7 +42,7 @@ _CODES = {name: code for code, name in _NUMPY_NAMES.items()}
 def dtype_of(code: str) -> np.dtype[Any]:
     """Return the dtype that safetensors calls `code`."""
     if code not in _NUMPY_NAMES:
-        raise ArgumentError(f"its dtype {code[:20]!r} is not one that NumPy can hold")
+        raise ArgumentError(f"its dtype {code!r} is not one that NumPy can hold")
     return numpy_dtype(_NUMPY_NAMES[code])
 
 
@@ -70,22 +71,17 @@ class Container:
     """A checked safetensors file. Every fault in it is a `ValueError` or a `TypeError`."""
 
     def __init__(self, path: str, access: int | None = mmap.ACCESS_READ) -> None:
-        self._contents = files.contents(path, access)
-        data = memoryview(self._contents).toreadonly()
-        self._start = 8 + int.from_bytes(data[:8], "little")
-        if bytes(data[8:9]) != b"{":
-            raise ArgumentError("it is not a safetensors file" if len(data) else "it is empty")
-        if self._start > limits.HEADER_BYTES:
-            raise ArgumentError(f"its header of {self._start:,} bytes is past the limit of {limits.HEADER_BYTES:,}")
-        if self._start > len(data):
-            raise ArgumentError(f"it is truncated inside its header, at byte {len(data):,} of {self._start:,}")
-        self.header = bytes(data[: self._start])
-        self._data = data[self._start :]
-        table = strict_json.loads(self.header[8:].decode(), limits.HEADER_TOKENS)
-        metadata = table.pop(METADATA, None)
-        self.metadata = checked_metadata({} if metadata is None else metadata)
-        check_count(len(table))
-        self.entries = {name: _parse_entry(name, value) for name, value in table.items()}
+        files.require_regular(path)
+        with open(path, "rb") as file:
+            self.header = _read_header(file)
+            table = strict_json.loads(self.header[8:].decode(), limits.HEADER_TOKENS)
+            metadata = table.pop(METADATA, None)
+            self.metadata = checked_metadata({} if metadata is None else metadata)
+            check_count(len(table))
+            self.entries = {name: _parse_entry(name, value) for name, value in table.items()}
+            self._contents = files.contents(file, access)
+        self._start = len(self.header)
+        self._data = memoryview(self._contents).toreadonly()[self._start :]
         self._check_tiling()
 
     def _check_tiling(self) -> None:
@@ -118,6 +114,20 @@ class Container:
                 self._contents.madvise(mmap.MADV_DONTNEED, start, self._start + entry.end - start)
 
 
+def _read_header(file: BinaryIO) -> bytes:
+    """Return the length and the header, which are checked before anything of the file's size is mapped."""
+    start, size = file.read(9), os.fstat(file.fileno()).st_size
+    length = 8 + int.from_bytes(start[:8], "little")
+    if start[8:] != b"{":
+        raise ArgumentError("it is not a safetensors file" if start else "it is empty")
+    if length > limits.HEADER_BYTES:
+        raise ArgumentError(f"its header of {length:,} bytes is past the limit of {limits.HEADER_BYTES:,}")
+    if length > size:
+        raise ArgumentError(f"it is truncated inside its header, at byte {size:,} of {length:,}")
+    file.seek(0)
+    return file.read(length)
+
+
 def _parse_entry(name: str, data: object) -> Entry:
     try:
         check_text(name, "its name")
@@ -129,7 +139,7 @@ def _parse_entry(name: str, data: object) -> Entry:
         if entry.end != offsets[1] or math.prod(filter(None, sizes)) > limits.TENSOR_BYTES:
             raise ArgumentError(f"its offsets do not span shape {sizes} of {dtype}")
     except (ValueError, TypeError) as error:
-        raise ArgumentError(f"tensor {name[:200]!r}: {error}") from None
+        raise ArgumentError(f"tensor {name!r}: {error}") from None
     return entry
 
 
@@ -144,7 +154,7 @@ def check_text(text: object, what: str) -> None:
     if not isinstance(text, str):
         raise ArgumentTypeError(f"{what} must be a string, not {type(text).__name__}")
     if not text.isascii() and text != text.encode(errors="replace").decode():
-        raise ArgumentError(f"{what} is not valid Unicode: {text[:80]!r}")
+        raise ArgumentError(f"{what} is not valid Unicode: {text!r}")
 
 
 def checked_metadata(metadata: object) -> dict[str, str]:
@@ -153,7 +163,7 @@ def checked_metadata(metadata: object) -> dict[str, str]:
         raise ArgumentTypeError(f"metadata must map strings to strings, not be a {type(metadata).__name__}")
     for key, value in metadata.items():
         check_text(key, "a metadata key")
-        check_text(value, f"metadata[{key[:80]!r}]")
+        check_text(value, f"metadata[{key!r}]")
     return dict(metadata)
 
 

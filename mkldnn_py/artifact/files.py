@@ -5,22 +5,31 @@ import errno
 import mmap
 import os
 import stat
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from mkldnn_py import _memory
 from mkldnn_py.errors import ArgumentTypeError
+from mkldnn_py.text import abridged
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_MAP_NORESERVE = 0x4000  # the mmap module names it from Python 3.13
+_LONGEST_NAME = 255
+_LONGEST_PATH = 4095
+_ACL = "system.posix_acl_access"
 
 
 def as_path(path: Any, name: str = "path") -> str:
     """Return a path as text. Unlike `open`, do not take an integer for a descriptor."""
     if not isinstance(path, (str, bytes, os.PathLike)):
         raise ArgumentTypeError(f"{name} must be a string or a Path, not {type(path).__name__}")
-    return os.fsdecode(path)
+    text = os.fsdecode(path)
+    if len(text) > _LONGEST_PATH or max(map(len, text.split("/"))) > _LONGEST_NAME:
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), abridged(text))
+    return text
 
 
 def require_regular(path: str) -> os.stat_result:
@@ -33,15 +42,24 @@ def require_regular(path: str) -> os.stat_result:
     return status
 
 
-def contents(path: str, access: int | None) -> mmap.mmap | memoryview:
-    """Map the file with `access`, or read it into aligned memory if that is None."""
-    require_regular(path)
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        if size and access is not None:
-            return mmap.mmap(file.fileno(), 0, access=access)
-        data = _memory.empty((size,), np.dtype(np.uint8)).data
-        return data[: file.readinto(data)]
+def contents(file: BinaryIO, access: int | None) -> mmap.mmap | memoryview:
+    """Map a whole file with `access`, or read it into aligned memory if that is None.
+
+    No memory is set aside for the copies of a copy-on-write mapping, so a file may be larger than memory.
+    """
+    if access is not None:
+        protection = mmap.PROT_READ | (mmap.PROT_WRITE if access == mmap.ACCESS_COPY else 0)
+        with _naming(file.name):
+            return mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _MAP_NORESERVE, protection)
+    size = os.fstat(file.fileno()).st_size
+    data = _memory.empty((size,), np.dtype(np.uint8)).data
+    file.seek(0)
+    return data[: file.readinto(data)]  # type: ignore[attr-defined]
+
+
+def same_file(path: str, others: Iterable[str]) -> str | None:
+    """Return the first of `others` that is the file at `path`, under any name."""
+    return next((other for other in others if os.path.exists(path) and os.path.samefile(path, other)), None)
 
 
 def write_at(descriptor: int, data: Any, offset: int) -> None:
@@ -63,27 +81,50 @@ def replacing(path: str) -> Iterator[int]:
     """Yield the descriptor of a new file, which takes the place of `path` once it is complete and synced.
 
     Where the file system allows it the file has no name until then, so even a killed process leaves nothing.
+    A symbolic link stays, and the file that it leads to is replaced.
     """
-    mode = None
+    old = None
     with contextlib.suppress(FileNotFoundError):
-        mode = stat.S_IMODE(require_regular(path).st_mode)
+        old = require_regular(path)
+    target = _behind_links(path)
     sibling = f".mkldnn_py-{os.urandom(8).hex()}.tmp"
     with contextlib.ExitStack() as stack:
         with _naming(path):
-            folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY | os.O_DIRECTORY)
+            folder = os.open(os.path.dirname(target) or ".", os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, folder)
             stack.callback(_remove, sibling, folder)
             descriptor, named = _create(sibling, folder)
             stack.callback(os.close, descriptor)
-            if mode is not None:
-                os.fchmod(descriptor, mode)
+            if old is not None:
+                _copy_access(target, old, descriptor)
             yield descriptor
             os.fsync(descriptor)
             if not named:
                 os.link(f"/proc/self/fd/{descriptor}", sibling, dst_dir_fd=folder)
-            os.replace(sibling, os.path.basename(path), src_dir_fd=folder, dst_dir_fd=folder)
+            os.replace(sibling, os.path.basename(target), src_dir_fd=folder, dst_dir_fd=folder)
         with contextlib.suppress(OSError):  # some file systems cannot sync a folder
             os.fsync(folder)
+
+
+def _behind_links(path: str) -> str:
+    """Follow the links at `path`. One under /proc stands for an open stream, which a new file would not reach."""
+    target = path
+    while os.path.islink(target):
+        folder = os.path.realpath(os.path.dirname(target))
+        if folder.startswith("/proc/"):
+            raise OSError(errno.EINVAL, "It is a stream, such as standard output; name a file", path)
+        target = os.path.join(folder, os.readlink(target))
+    return target
+
+
+def _copy_access(path: str, old: os.stat_result, descriptor: int) -> None:
+    """Give a new file the group, owner, mode and access list of the old one, as far as this user may."""
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, group)
+    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+    with contextlib.suppress(OSError):  # most files have no list
+        os.setxattr(descriptor, _ACL, os.getxattr(path, _ACL))
 
 
 def _create(name: str, folder: int) -> tuple[int, bool]:

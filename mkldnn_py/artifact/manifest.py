@@ -86,7 +86,10 @@ def decode(file: Container) -> Manifest:
     record.check_format(data)
     digits = _checksum(data, "header_checksum")
     if record.checksum(file.header.replace(digits.encode(), NO_CHECKSUM.encode(), 1)) != digits:
-        raise ArgumentError("its header is damaged: the checksum does not match")
+        raise ArgumentError(
+            "its header does not match its checksum: it is damaged, or another tool has edited or re-saved it; "
+            "to change the metadata, give it to mkldnn_py.save with the tensors of the original"
+        )
     tensors, aliases = field(data, "tensors", dict), field(data, "aliases", dict)
     container.check_count(len(tensors) + len(aliases))
     if strays := tensors.keys() ^ file.entries.keys():

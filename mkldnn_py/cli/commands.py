@@ -1,5 +1,6 @@
 """The subcommands, and the one place that turns errors into a line and an exit status."""
 
+import io
 import json
 import re
 import signal
@@ -12,8 +13,10 @@ from mkldnn_py import packing, settings
 from mkldnn_py.artifact import load
 from mkldnn_py.cli import display, drawing
 from mkldnn_py.errors import ArgumentError, Error
-from mkldnn_py.packing import inspection
-from mkldnn_py.text import printable
+from mkldnn_py.packing import inspection, plan_file
+from mkldnn_py.text import abridged, printable
+
+_STANDARD_OUTPUT = "-"
 
 app = typer.Typer(add_completion=False, help="Pack weights into oneDNN's blocked layouts.", rich_markup_mode=None)
 
@@ -48,6 +51,7 @@ def pack(
     input_shape: InputShape = None,
 ) -> None:
     """Pack a checkpoint into an artifact."""
+    _require_file(output)
     options = _options(dtype, reduce_range, include, exclude, isa, threads, input_shape)
     with display.progress_bar("Packing") as progress:
         report = packing.pack(source, output, plan=plan, progress=progress, **options)
@@ -66,9 +70,17 @@ def plan(
     threads: Threads = None,
     input_shape: InputShape = None,
 ) -> None:
-    """Write an editable plan with this machine's layouts. SOURCE may itself be a plan."""
+    """Write an editable plan with this machine's layouts. SOURCE may itself be a plan, and OUT may be -."""
     options = _options(dtype, reduce_range, include, exclude, isa, threads, input_shape)
-    print(display.planned(packing.plan(source, output, **options)))
+    if output == _STANDARD_OUTPUT:
+        print(plan_file.to_text(packing.plan(source, **options)), end="")
+    else:
+        print(display.planned(packing.plan(source, output, **options)))
+
+
+def _require_file(output: str) -> None:
+    if output == _STANDARD_OUTPUT:
+        raise ArgumentError("this cannot be written to standard output; name a file, or ./- for one of that name")
 
 
 def _options(*values: Any) -> dict[str, Any]:
@@ -86,6 +98,7 @@ def _options(*values: Any) -> dict[str, Any]:
 @app.command()
 def unpack(file: File, output: Output) -> None:
     """Write an artifact as plain safetensors."""
+    _require_file(output)
     packing.unpack(file, output)
     print(printable(f"wrote {output}"))
 
@@ -129,6 +142,8 @@ def info(as_json: Json = False) -> None:
 def main() -> NoReturn:
     """Run the command."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so that nothing is left behind
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="mkldnn-py", standalone_mode=False))
     except OSError as error:
@@ -142,5 +157,5 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print("mkldnn-py: error:", printable(" ".join(message.splitlines())), file=sys.stderr)
+    print("mkldnn-py: error:", printable(abridged(" ".join(message.splitlines()))), file=sys.stderr)
     sys.exit(status)

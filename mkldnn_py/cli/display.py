@@ -64,7 +64,12 @@ def _shape(sizes: list[int]) -> str:
 def _verdict(row: dict[str, Any]) -> str:
     if row["runs_as_stored"] is None:
         return str(row["reason"])
-    return "runs as stored" if row["runs_as_stored"] else f"would repack: {row['reason']}"
+    if row["runs_as_stored"]:
+        return "runs as stored"
+    as_stored = [name for name, reason in row["inputs"].items() if reason is None]
+    others = " or ".join(name for name in row["inputs"] if name not in as_stored)
+    start = f"runs as stored on {' or '.join(as_stored)} input; on {others} it " if as_stored else ""
+    return f"{start}would repack: {row['reason']}"
 
 
 def _table(tensors: dict[str, Any], heading: str, notes: dict[str, str]) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import reprlib
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -114,7 +115,7 @@ class Graph:
     def partition(self, policy: str = "fusion") -> Partitioning:
         """Split the graph as it is now. The ``"debug"`` policy gives each op a partition of its own."""
         if policy not in ("fusion", "debug"):
-            raise ArgumentError(f"Graph.partition: policy must be 'fusion' or 'debug', not {policy!r}")
+            raise ArgumentError(f"Graph.partition: policy must be 'fusion' or 'debug', not {reprlib.repr(policy)}")
         if not self._outputs:
             raise ArgumentError("Graph.partition: mark at least one result with output()")
         return Partitioning(self._ops, self._inputs, self._outputs, self._constants, policy == "fusion")
@@ -132,7 +133,7 @@ class Graph:
 
     def __getattr__(self, kind: str) -> Callable[..., LogicalTensor]:
         if kind not in OPS:
-            raise AttributeError(f"Graph has no op {kind!r}; its ops are {', '.join(sorted(OPS))}")
+            raise AttributeError(f"Graph has no op {reprlib.repr(kind)}; its ops are {', '.join(sorted(OPS))}")
         return functools.partial(self.op, kind)
 
     def __dir__(self) -> list[str]:

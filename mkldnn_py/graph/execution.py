@@ -52,10 +52,11 @@ class CompiledPartition:
         inputs = {key: x.with_layout() if x.layout == "any" else x for key, x in inputs.items()}
         outputs = [given.get(x.id, x) for x in partition.outputs]
         self.inputs = tuple(x for x in inputs.values() if not x.constant)
-        sources: dict[int, Array | int] = {**partition.constants, **{x.id: k for k, x in enumerate(self.inputs)}}
         asked = [*inputs.values(), *outputs]
-        row_major = quirks.row_major_ports(partition.ops, asked)
-        inner = {x.id: x.with_layout() if x.id in row_major else x for x in asked}
+        forced = quirks.safe_layouts(partition.ops, asked)
+        inner = {x.id: x for x in asked} | forced
+        sources: dict[int, Array | int] = {x.id: index for index, x in enumerate(self.inputs)}
+        sources |= {key: _in_layout(inner[key], values) for key, values in partition.constants.items()}
         try:
             ports = [logical.renamed(inner[key], port) for port, key in partition.ports]
             if not self.inputs:  # oneDNN 3.2 would write a result that is constant only once
@@ -69,7 +70,7 @@ class CompiledPartition:
             raise UnsupportedError(f"oneDNN cannot run the partition of {partition} here: {error}") from None
         self._partition = partition
         pairs = zip(outputs, results, strict=True)
-        self.outputs = tuple(x if x.id in row_major and x.layout != "any" else result for x, result in pairs)
+        self.outputs = tuple(x if x.id in forced and x.layout != "any" else result for x, result in pairs)
         self._run: _Run = functools.partial(self._kernel.execute, None)
         own = [inner[x.id] for x in self.inputs]
         self._copies = not all(map(LogicalTensor.same_layout, (*self.inputs, *self.outputs), own + results))
@@ -165,7 +166,7 @@ class Executable:
     def _plan(self) -> tuple[list[_Step], dict[int, LogicalTensor]]:
         """Return the steps for the current thread count, and the layout of each value."""
         key = ("graph", self._token, _runtime.thread_count())
-        plan: tuple[list[_Step], dict[int, LogicalTensor]] | None = cache.shared.get(key)
+        plan: tuple[list[_Step], dict[int, LogicalTensor]] | None = cache.graphs.get(key)
         if plan is not None:
             return plan
         parts = self.partitions

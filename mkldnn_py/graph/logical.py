@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import itertools
 import math
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,14 +54,16 @@ class LogicalTensor:
         constant: bool = False,
     ) -> None:
         if layout not in ("strided", "any") or (layout == "any" and strides is not None):
-            raise ArgumentError(f"LogicalTensor: layout must be 'strided', or 'any' without strides, not {layout!r}")
+            raise ArgumentError(
+                f"LogicalTensor: layout must be 'strided', or 'any' without strides, not {reprlib.repr(layout)}"
+            )
         desc = MemoryDesc(integers(shape, "shape", "LogicalTensor"), "u8", strides=strides)
         if desc.nbytes != desc.size:
             raise ArgumentError(f"LogicalTensor: strides {strides} leave gaps in shape {desc.shape}")
         try:
             dtype = np.dtype(dtype) if to_data_type(dtype) is DataType.undef else to_data_type(dtype).to_numpy()
         except TypeError:
-            raise ArgumentTypeError(f"LogicalTensor: {dtype!r} is not a dtype") from None
+            raise ArgumentTypeError(f"LogicalTensor: {reprlib.repr(dtype)} is not a dtype") from None
         known = layout == "strided"
         vars(self).update(id=next(ids), shape=desc.shape, dtype=dtype, layout=layout, constant=bool(constant))
         vars(self).update(strides=desc.strides if known else None, layout_id=None)

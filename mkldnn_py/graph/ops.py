@@ -1,6 +1,7 @@
 """The table of ops: their inputs, their attributes, and the shape and oneDNN attributes that follow."""
 
 import math
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -68,7 +69,7 @@ def _with_numbers(**defaults: float) -> Callable[..., Form]:
 
 def _gelu(op: str, inputs: Inputs, approximate: str = "none") -> Form:
     if approximate not in ("none", "tanh"):
-        raise ArgumentError(f"{op}: approximate must be 'none' or 'tanh', not {approximate!r}")
+        raise ArgumentError(f"{op}: approximate must be 'none' or 'tanh', not {reprlib.repr(approximate)}")
     return Form(inputs[0].shape, {}, lacks=None if approximate == "none" else "only the erf GELU is mapped")
 
 
@@ -176,7 +177,7 @@ def _interpolate(op: str, inputs: Inputs, sizes: Any, mode: str = "nearest") -> 
     x = inputs[0].shape
     _require(3 <= len(x) <= 5, op, inputs, "3 to 5 axes")
     if mode not in ("nearest", "linear"):
-        raise ArgumentError(f"{op}: mode must be 'nearest' or 'linear', not {mode!r}")
+        raise ArgumentError(f"{op}: mode must be 'nearest' or 'linear', not {reprlib.repr(mode)}")
     sizes = per_axis(sizes, len(x) - 2, "sizes", op, 1)
     name = mode if mode == "nearest" else ("linear", "bilinear", "trilinear")[len(sizes) - 1]
     lacks = "oneDNN's kernel overruns its memory for a single position" if math.prod(x[2:]) == 1 else None

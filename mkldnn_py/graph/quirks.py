@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from mkldnn_py import kernels
-from mkldnn_py.graph.logical import LogicalTensor
+from mkldnn_py import faults, kernels
+from mkldnn_py.graph.logical import LogicalTensor, dense_strides
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import BINARY, POINTWISE
 
@@ -36,14 +36,21 @@ def unfusable(ops: Sequence[Op]) -> Iterator[Op]:
         normed[op.output.id] = {op.inputs[0].id} if op.kind == "batch_norm" else before_norm if follows else set()
 
 
-def row_major_ports(ops: Sequence[Op], ports: Collection[LogicalTensor]) -> set[int]:
-    """Return the ids of the `ports` on which the partition of `ops` is right only if they are row-major."""
-    kinds = {op.kind for op in ops}
+def safe_layouts(ops: Sequence[Op], ports: Collection[LogicalTensor]) -> dict[int, LogicalTensor]:
+    """Return, by id, those `ports` that the partition of `ops` gets right in one layout only, in that layout."""
+    kinds, made = {op.kind for op in ops}, {op.output.id for op in ops}
     if "layer_norm" in kinds:  # it writes rows in its source's order
-        return {x.id for x in ports}
+        return {x.id: x.with_layout() for x in ports}
     if "matmul" in kinds:  # it mixes up batches that are out of order, and a post-op can crash on another output
-        return {x.id for x in ports if not _has_batches_in_order(x)} | {op.output.id for op in ops}
-    return set()
+        return {x.id: x.with_layout() for x in ports if x.id in made or not _has_batches_in_order(x)}
+    if kinds & {"max_pool", "avg_pool"} and kinds.intersection(BINARY) and faults.POOLING_WITH_OPERAND.present:
+        rank = len(ops[-1].output.shape)
+        return {x.id: _channels_last(x) for x in ports if len(x.shape) == rank}
+    return {}
+
+
+def _channels_last(x: LogicalTensor) -> LogicalTensor:
+    return x.with_layout(strides=dense_strides(x.shape, [len(x.shape), 0, *range(len(x.shape) - 2, 0, -1)]))
 
 
 def _has_batches_in_order(x: LogicalTensor) -> bool:

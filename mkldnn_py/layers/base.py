@@ -12,7 +12,7 @@ from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.dtypes import FLOATS, FROM_NUMPY, Array, DataType, Shape, require_data_type, to_data_type
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
 from mkldnn_py.geometry import integers
-from mkldnn_py.kernels import PostOp
+from mkldnn_py.kernels import PostOp, checked_output
 from mkldnn_py.layers import chain, integer
 from mkldnn_py.layers.chain import Call, Link
 from mkldnn_py.layers.operator import F32, Operator, can_write
@@ -242,7 +242,7 @@ class Layer:
         elif axis not in (0, 1):
             raise ArgumentError(f"{op}: input {given} must have {len(weight)} axes, or one less without a batch")
         src = (math.prod(given[:axis]), *given[axis:])
-        result = (*given[:axis], *self.role.geometry.output_shape(weight, src, op)[1:])
+        result = (*given[:axis], *checked_output(op, self.role.geometry, weight, src)[1:])
         to_last = (*range(axis), *range(axis + 1, len(given)), axis)
         from_last = (*range(axis), len(given) - 1, *range(axis, len(given) - 1))
         return Call(given, result, src, tuple(result[k] for k in to_last), to_last, from_last)

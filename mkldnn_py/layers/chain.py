@@ -67,7 +67,7 @@ def run(links: Sequence[Link], result: Array) -> None:
     for step, operand in links if result.size else ():
         if operand is None:
             key = ("eltwise", step, result.size, _runtime.thread_count())
-            kernel = cache.shared.get(key) or cache.shared.put(key, _post_ops.eltwise(step, result.size))
+            kernel = cache.steps.get(key) or cache.steps.put(key, _post_ops.eltwise(step, result.size))
             kernel.execute([result, result])
             continue
         with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mkldnn_py import _memory, _runtime, cache
+from mkldnn_py import _memory, _runtime, cache, kernels
 from mkldnn_py._primitive import Primitive
 from mkldnn_py.casts import cast
 from mkldnn_py.dtypes import FROM_NUMPY, Array, DataType, Shape
@@ -53,14 +53,14 @@ class Operator:
         """Return the kernel for a call, from the cache if it is there."""
         post_ops = tuple([link[0] for link in links])
         key = (self._key, src, src_type, bias, post_ops, pad_first, _runtime.thread_count())
-        plan: Plan | None = cache.shared.get(key)
+        plan: Plan | None = cache.kernels.get(key)
         if plan is None:
             stored = to_record(self.weight)
             choice = planning.choose(
                 self.name, stored, self.role, src, src_type, bias=bias, post_ops=post_ops, pad_first=pad_first
             )
             place = planning.placement(choice.desc, self.role.groups, self.role.geometry.transposed)
-            plan = cache.shared.put(key, Plan(choice, choice.request.compile(), place))
+            plan = cache.kernels.put(key, Plan(choice, kernels.generate(choice.request), place))
         return plan
 
     def run_float(self, x: Array, call: Call, bias: Array | None, links: list[Link], result: Array) -> None:
@@ -134,7 +134,7 @@ class Operator:
         if new:
             self.dense = False
             if not quiet:
-                repacks.warn(self.name, self.weight, self.role, desc, call.src, plan.choice.repack or "", 5)
+                repacks.warn(self.name, self.weight, self.role, plan.choice, call.src, 5)
         return data
 
 

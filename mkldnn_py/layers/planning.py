@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mkldnn_py import kernels
+from mkldnn_py import _runtime, kernels
 from mkldnn_py._primitive import Request
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.dtypes import DataType, Shape
@@ -26,6 +26,7 @@ class Choice(NamedTuple):
     fused: int  # how many of the post-ops it applies
     padding: Pairs | None  # what to add to the input first
     repack: str | None = None  # why the stored bytes will not do
+    general: bool = False  # whether the repack is to the general layout
 
 
 def placement(desc: MemoryDesc, groups: int, transposed: bool) -> object:
@@ -67,14 +68,12 @@ def choose(
     types = [pair for pair in kernels.compute_types(stored) if pair[0] in (src_type, DataType.f32)]
     problems = [call._replace(src_type=source, weight_type=weights) for source, weights in types]
 
-    batches = [*((weight.role and weight.role.input_size) or ())[:1], kernels.TYPICAL_BATCH]
-
     def place(desc: MemoryDesc) -> object:
         return placement(desc, role.groups, call.transposed)
 
-    def find(problem: Problem, wanted: object, slow: bool) -> Choice | None:
-        # A linear kernel may also take the layout that oneDNN chose for another batch.
-        variants = [problem, *(problem._replace(layout_batch=batch) for batch in batches if role.kind == "linear")]
+    def find(problem: Problem, wanted: object, slow: bool, offered: MemoryDesc | None = None) -> Choice | None:
+        # A linear kernel takes more layouts than the one that it would choose.
+        variants = [problem, problem._replace(offered=offered)] if offered and role.kind == "linear" else [problem]
         options = (choice for variant in variants for choice in _options(variant, pad_first, slow))
         return next((choice for choice in options if place(choice.desc) == wanted), None)
 
@@ -87,7 +86,7 @@ def choose(
                 return way
     for slow in (False, True):  # a reference kernel only where oneDNN has nothing else
         for problem in problems:
-            if problem.weight_type is stored and (choice := find(problem, here, slow)):
+            if problem.weight_type is stored and (choice := find(problem, here, slow, weight.desc)):
                 return choice
         for problem in problems[-1:] if slow else problems:
             tuned = next(_options(problem._replace(post_ops=()), pad_first, slow), None)
@@ -95,8 +94,9 @@ def choose(
                 continue
             # The general layout comes first, so that one copy serves every later input size.
             general = kernels.weight_layout(op, role._replace(input_size=None), weight.shape, problem.weight_type)
-            choice = find(problem, place(general), slow) or find(problem, place(tuned.desc), slow) or tuned
-            return choice._replace(repack=_reason(weight, role, choice.desc))
+            choice = find(problem, place(general), slow, general) or find(problem, place(tuned.desc), slow) or tuned
+            reason = _reason(weight, role, choice.desc, src_type)
+            return choice._replace(repack=reason, general=place(choice.desc) == place(general))
     raise UnsupportedError(f"{op}: oneDNN has no kernel for {stored.name} weight {weight.shape} on input {src}")
 
 
@@ -106,7 +106,7 @@ def _options(problem: Problem, pad_first: bool, slow: bool) -> Iterator[Choice]:
     if not problem.transposed and any(map(any, problem.padding)):
         padded = kernels.pad_input(problem, problem.padding, ((0, 0),) * len(problem.padding))
         variants = [padded] if pad_first else [problem, padded]
-    fusable = [_can_fuse(problem, step) for step in problem.post_ops[:_MAX_FUSED]]
+    fusable = [step.operand != "other" for step in problem.post_ops[:_MAX_FUSED]]
     for count in range(0 if slow else [*fusable, False].index(False), -1, -1):
         for variant in variants:
             for request, desc in kernels.choices(variant._replace(post_ops=problem.post_ops[:count])):
@@ -114,19 +114,22 @@ def _options(problem: Problem, pad_first: bool, slow: bool) -> Iterator[Choice]:
                     yield Choice(request, desc, problem.src_type, count, variant.added)
 
 
-def _can_fuse(problem: Problem, step: PostOp) -> bool:
-    depthwise = len(problem.weights) > len(problem.src) and problem.weights[1:3] == (1, 1)
-    if depthwise and problem.src_type is DataType.u8 and problem.dst[1] % 16:
-        return step.operand is None  # oneDNN 3.2 gives wrong values for the last, partial block of channels
-    if step.name == "sum":
-        return kernels.sums_at_any_address()
-    return step.operand != "other"
-
-
-def _reason(weight: Record, role: Role, wanted: MemoryDesc) -> str:
+def _reason(weight: Record, role: Role, wanted: MemoryDesc, src_type: DataType) -> str:
     stored = weight.desc
     if wanted.data_type is not stored.data_type:
-        return f"oneDNN cannot compute this with {stored.data_type.name} weights here, and needs them as f32"
+        return f"oneDNN has no fast kernel here for {stored.data_type.name} weights and {src_type.name} input"
     if weight.groups != role.groups:
         return f"it is stored for groups={weight.groups}, and the layer has groups={role.groups}"
-    return f"it is stored as {stored.layout}, and the kernel here needs {wanted.layout}"
+    reason = f"it is stored as {stored.layout}, and the kernel here needs {wanted.layout}"
+    if weight.role is None or weight.role.input_size is None:
+        return reason
+    return (
+        f"{reason}; a layout tuned for {weight.role.input_size} fits one input size, CPU and thread count, "
+        f"and this call has {threads_in_words()}"
+    )
+
+
+def threads_in_words() -> str:
+    """Return the thread count with its noun."""
+    count = _runtime.thread_count()
+    return "1 thread" if count == 1 else f"{count} threads"

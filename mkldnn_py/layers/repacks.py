@@ -5,16 +5,18 @@ import threading
 import warnings
 import weakref
 
-from mkldnn_py import settings
+from mkldnn_py import kernels, settings
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import Array, Shape
+from mkldnn_py.dtypes import Array, DataType, Shape
 from mkldnn_py.errors import RepackWarning
-from mkldnn_py.record import Role
+from mkldnn_py.layers.planning import Choice, threads_in_words
+from mkldnn_py.record import GEOMETRY_FIELDS, Role
 from mkldnn_py.tensor import Tensor, elements, lay_out, stored_bytes
 
 _MAX_COPIES = 6  # more layouts than oneDNN has been seen to want for one weight
 
 _copies: weakref.WeakKeyDictionary[Tensor, dict[object, Array]] = weakref.WeakKeyDictionary()
+_warned: weakref.WeakValueDictionary[object, Tensor] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -41,20 +43,35 @@ def repacked(
     return data, True
 
 
-def warn(op: str, weight: Tensor, role: Role, desc: MemoryDesc, src: Shape, reason: str, stacklevel: int) -> None:
-    """Say why a weight was repacked, and how to pack it so that it need not be."""
-    if role.kind == "linear":
-        call = f"reorder_linear_weight(weight, batch_size={src[0]}"
-    else:
-        name = f"conv{weight.ndim - 2}d" if role.kind == "conv" else role.kind
-        fields = [
-            f"{key}={value!r}" for key, value in role.to_json().items() if key not in ("kind", "origin", "input_size")
-        ]
-        call = f"reorder_{name}_weight(weight, {', '.join(fields)}, input_size={src}"
-    call += ")" if desc.data_type is weight.data_type else f", dtype={desc.data_type.name!r})"
+def warn(op: str, weight: Tensor, role: Role, choice: Choice, src: Shape, stacklevel: int) -> None:
+    """Say why a weight was repacked, and what avoids that: once for all the living weights that are stored alike."""
+    retyped = choice.desc.data_type is not weight.data_type
+    alike = weight.data_type, None if retyped else weight.desc.blocks
+    if _warned.setdefault(alike, weight) is not weight:
+        return
+    advice = _type_advice(weight) if retyped else _layout_advice(weight, role, choice, src)
     warnings.warn(
-        f"{op} repacked its {weight.shape} weight for input {src}, and keeps the copy: {reason}. "
-        f"To run it as stored, pack it on this machine with {call}.",
+        f"{op} repacked its {weight.shape} weight for input {src}, and keeps the copy: {choice.repack}. "
+        f"Weights like it will get no further warning. To run it as stored, {advice}.",
         RepackWarning,
         stacklevel=stacklevel + 1,
     )
+
+
+def _type_advice(weight: Tensor) -> str:
+    advice = "store the weights as f32, with `mkldnn-py pack FILE -o OUT --dtype f32` or dtype='f32'"
+    own_input = {DataType.s8: "quantized", DataType.bf16: "bf16", DataType.f16: "f16"}.get(weight.data_type)
+    if own_input and weight.role and kernels.computes_in(weight.role, weight.shape, weight.data_type):
+        return f"give it {own_input} input, or {advice}"
+    return advice
+
+
+def _layout_advice(weight: Tensor, role: Role, choice: Choice, src: Shape) -> str:
+    if role.kind == "linear":
+        name, arguments, tuning = "linear", [], f"batch_size={src[0]}"
+    else:
+        name, tuning = f"conv{weight.ndim - 2}d" if role.kind == "conv" else role.kind, f"input_size={src}"
+        arguments = [f"{key}={value!r}" for key, value in role.to_json().items() if key in GEOMETRY_FIELDS]
+    call = f"reorder_{name}_weight({', '.join(['weight', *arguments, *([] if choice.general else [tuning])])})"
+    how = "in the general layout" if choice.general else f"on {threads_in_words()}"
+    return f"pack it on this machine {how}, with {call}"

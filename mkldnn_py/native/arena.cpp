@@ -1,5 +1,6 @@
 #include "arena.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -33,6 +34,7 @@ struct Chunk {
     char *base = nullptr;
     uint64_t used[kPages] = {};  // one bit for each unit
     bool resident[kPages] = {};
+    bool split[kPages] = {};  // into small pages, of which the unused ones were given back
 };
 
 std::mutex lock;
@@ -70,8 +72,18 @@ size_t find_run(const Chunk &chunk, size_t count) {
 
 void evict(Chunk &chunk, size_t page) {
     madvise(chunk.base + page * kPage, kPage, MADV_DONTNEED);
-    chunk.resident[page] = false;
+    if (chunk.split[page]) madvise(chunk.base + page * kPage, kPage, MADV_HUGEPAGE);
+    chunk.resident[page] = chunk.split[page] = false;
     --idle_pages;
+}
+
+// Gives back the free units of a page that is partly in use.
+void evict_free_units(Chunk &chunk, size_t page) {
+    char *start = chunk.base + page * kPage;
+    madvise(start, kPage, MADV_NOHUGEPAGE);  // or the kernel would fill the gaps again
+    chunk.split[page] = true;
+    for (size_t unit = 0; unit < kUnitsPerPage; ++unit)
+        if (!(chunk.used[page] >> unit & 1)) madvise(start + unit * kUnit, kUnit, MADV_DONTNEED);
 }
 
 // Turns a run of free units into used ones, or the reverse.
@@ -148,10 +160,19 @@ void release(void *block, size_t size) noexcept {
 
 void trim() noexcept {
     std::lock_guard<std::mutex> guard(lock);
-    for (Chunk &chunk : chunks)
-        for (size_t page = 0; page < kPages; ++page)
-            if (chunk.resident[page] && !chunk.used[page]) evict(chunk, page);
+    for (Chunk &chunk : chunks) {
+        for (size_t page = 0; page < kPages; ++page) {
+            if (!chunk.resident[page] || chunk.used[page] == ~uint64_t{0}) continue;
+            if (chunk.used[page])
+                evict_free_units(chunk, page);
+            else
+                evict(chunk, page);
+        }
+    }
     unmap_vacant_chunks();
+#ifdef __GLIBC__
+    malloc_trim(0);  // for the small blocks, and what oneDNN has freed
+#endif
 }
 
 size_t live_bytes() noexcept { return live; }

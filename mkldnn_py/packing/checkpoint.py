@@ -26,6 +26,13 @@ class Member(NamedTuple):
     weight: Weight | None = None  # what the source says about packing it; None calls for a guess
     stored: tuple[Record, Origin, Callable[[], Tensor]] | None = None  # if the source holds it as a Tensor
 
+    def exact_values(self) -> Array:
+        """Return its numbers. Unlike `read`, do not round those of a Tensor to the type of its first source."""
+        if self.stored is None:
+            return self.read()
+        _, origin, load = self.stored
+        return _source_values(load(), origin)
+
 
 @dataclasses.dataclass
 class Checkpoint:
@@ -35,7 +42,7 @@ class Checkpoint:
     metadata: dict[str, str] = dataclasses.field(default_factory=dict)
     left_out: list[str] = dataclasses.field(default_factory=list)
     extensions: dict[str, Any] = dataclasses.field(default_factory=dict)
-    path: str | None = None
+    files: list[str] = dataclasses.field(default_factory=list)  # all that it is read from, its own first
 
 
 def tensor_member(known: Record, origin: Origin, load: Callable[[], Tensor], identity: Hashable) -> Member:
@@ -47,7 +54,7 @@ def tensor_member(known: Record, origin: Origin, load: Callable[[], Tensor], ide
     return Member(origin.dtype, origin.shape, lambda: _restore(load(), origin), identity, weight, (known, origin, load))
 
 
-def source_values(tensor: Tensor, origin: Origin) -> Array:
+def _source_values(tensor: Tensor, origin: Origin) -> Array:
     """Return the numbers that a Tensor stands for, with the axes that they had in its source."""
     dense = tensor.to_dense()
     if tensor.quantization is not None:
@@ -56,7 +63,7 @@ def source_values(tensor: Tensor, origin: Origin) -> Array:
 
 
 def _restore(tensor: Tensor, origin: Origin) -> Array:
-    values, data_type = source_values(tensor, origin), to_data_type(origin.dtype)
+    values, data_type = _source_values(tensor, origin), to_data_type(origin.dtype)
     if data_type is DataType.f16 and values.dtype != origin.dtype:  # rounding may have carried its extremes past it
         largest = float(np.finfo(np.float16).max)
         values = np.where(np.isinf(values := values.astype(np.float32)), values, values.clip(-largest, largest))

@@ -10,7 +10,7 @@ from mkldnn_py.artifact.writer import this_machine
 from mkldnn_py.dtypes import FLOATS, DataType
 from mkldnn_py.errors import Error
 from mkldnn_py.layers import planning
-from mkldnn_py.record import Record
+from mkldnn_py.record import Record, Role
 
 
 def record_of(artifact: Artifact, name: str) -> Record | None:
@@ -44,14 +44,30 @@ def describe(artifact: Artifact, names: Iterable[str] | None = None, *, fit: boo
 
 
 def _fit(known: Record) -> dict[str, Any]:
-    """Plan the call that a weight was packed for, as a layer would."""
-    role, data_type = known.role, known.desc.data_type
+    """Plan the call that a weight was packed for, as a layer would, for each type of input that it takes."""
+    role = known.role
     if role is None or not known.desc.size:
         return {"runs_as_stored": None, "reason": "not packed for a layer"}
-    if data_type not in FLOATS:
-        data_type = DataType.f32 if role.geometry.transposed else DataType.u8
+    src = kernels.typical_call(role, known.shape)[1]
     try:
-        choice = planning.choose("inspect", known, role, kernels.typical_call(role, known.shape)[1], data_type)
+        choices = {kind: planning.choose("inspect", known, role, src, kind) for kind in _input_types(known, role)}
     except Error as error:
         return {"runs_as_stored": None, "reason": str(error)}
-    return {"runs_as_stored": choice.repack is None, "reason": choice.repack, "kernel": choice.request.kernel}
+    if not choices:
+        return {"runs_as_stored": None, "reason": "no layer takes it without scales"}
+    reason = next((choice.repack for choice in choices.values() if choice.repack), None)
+    return {
+        "runs_as_stored": reason is None,
+        "reason": reason,
+        "kernel": next(iter(choices.values())).request.kernel,
+        "inputs": {kind.to_numpy().name: choice.repack for kind, choice in choices.items()},
+    }
+
+
+def _input_types(known: Record, role: Role) -> list[DataType]:
+    """Return the weight's own kind of input, and float32."""
+    stored = known.desc.data_type
+    if stored in FLOATS:
+        return list(dict.fromkeys((stored, DataType.f32)))
+    integers = [DataType.u8] if stored is DataType.s8 and not role.geometry.transposed else []
+    return integers if known.quantization is None else [*integers, DataType.f32]

@@ -1,8 +1,7 @@
 """Pack a checkpoint into an artifact, one tensor at a time."""
 
 import functools
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from mkldnn_py.artifact import container, files, manifest, writer
@@ -10,8 +9,8 @@ from mkldnn_py.artifact.writer import Pending
 from mkldnn_py.casts import cast
 from mkldnn_py.dtypes import FLOATS, Array, DataType, to_data_type
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.packing import plan_file, planner, precision, target
-from mkldnn_py.packing.checkpoint import Member, source_values
+from mkldnn_py.packing import outputs, plan_file, planner, precision, target
+from mkldnn_py.packing.checkpoint import Checkpoint, Member
 from mkldnn_py.packing.precision import Loss
 from mkldnn_py.packing.sources import open_source
 from mkldnn_py.packing.sources.onnx_file import InputShapes
@@ -62,7 +61,7 @@ def pack(
         A safetensors, PyTorch, ``.npz`` or ONNX file, an index of shards, a model folder, an artifact,
         ``hf://owner/name[/file]``, or a dict of arrays.
     output
-        It may be the source's own path, unless a part of the source would be left out.
+        It may be the source's own path, if the source is one file and loses no part and no precision.
     dtype : {"f32", "bf16", "f16", "s8"}, optional
         The type to store packed weights in. s8 has a scale for each output channel.
     plan : path or dict, optional
@@ -85,13 +84,12 @@ def pack(
     """
     output = files.as_path(output, "output")
     checkpoint = open_source(source, input_shapes)
-    if checkpoint.left_out and checkpoint.path and os.path.exists(output) and os.path.samefile(checkpoint.path, output):
-        raise ArgumentError(
-            f"{output}: replacing the source would lose {checkpoint.left_out[0]}; choose another output"
-        )
+    container.check_count(len(checkpoint.members))
     proposed = planner.proposals(checkpoint)
     given = plan_file.Plan(proposed, {}) if plan is None else plan_file.read(plan, proposed)
     weights = planner.adjust(given.weights, dtype, reduce_range, include, exclude)
+    outputs.protect(output, [] if plan is None or isinstance(plan, Mapping) else [files.as_path(plan)])
+    outputs.protect_source(output, checkpoint, _losses(checkpoint, weights))
     has_layouts = any(weight.desc is not None for weight in weights.values())
     if has_layouts and (isa is not None or threads is not None):
         raise ArgumentError("the plan has its layouts already; give isa and threads to `mkldnn-py plan`")
@@ -119,6 +117,17 @@ def pack(
     return Report(list(chosen.weights), errors, checkpoint.left_out)
 
 
+def _losses(checkpoint: Checkpoint, weights: Mapping[str, Weight]) -> Iterator[str]:
+    """Yield what the artifact will lack of its source."""
+    yield from checkpoint.left_out
+    for name, weight in weights.items():
+        member = checkpoint.members[name]
+        held = member.stored[0].desc.data_type if member.stored else to_data_type(member.dtype)
+        widened = weight.data_type is DataType.f32 and held not in (DataType.undef, DataType.s32)
+        if weight.role is not None and (weight.reduce_range or not (widened or weight.data_type is held)):
+            yield f"precision in {name}"
+
+
 def _unpacked(name: str, member: Member) -> Pending:
     """Pass a tensor through. A Tensor that is no weight, or has scales to lose, stays as it is."""
     if member.stored is not None:
@@ -136,7 +145,7 @@ def _packed(name: str, member: Member, weight: Weight, errors: dict[str, Loss]) 
     axis = precision.scale_axis(transposed, known.groups)
 
     def from_values() -> Tensor:
-        source = member.read() if member.stored is None else source_values(member.stored[2](), member.stored[1])
+        source = member.exact_values()
         values, quantization = oriented(source, weight.shape, weight.swapped), None
         if to_data_type(source.dtype) is not weight.data_type:
             values, quantization, errors[name] = precision.convert(

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -68,12 +69,17 @@ def _shortest(value: Any) -> Any:
     return items[0] if len(set(items)) == 1 and isinstance(items[0], int) else items
 
 
-def write(data: dict[str, Any], path: str) -> None:
-    """Write the JSON of a plan with one line for each tensor."""
+def to_text(data: dict[str, Any]) -> str:
+    """Return the JSON of a plan with one line for each tensor."""
     head = "".join(f'  "{key}": {json.dumps(data[key])},\n' for key in (VERSION_KEY, "target"))
     lines = ",\n".join(f"    {json.dumps(name)}: {json.dumps(entry)}" for name, entry in data["tensors"].items())
+    return f'{{\n{head}  "tensors": {{\n{lines}\n  }}\n}}\n'
+
+
+def write(data: dict[str, Any], path: str) -> None:
+    """Write the JSON of a plan to a file."""
     with files.replacing(path) as file:
-        files.write_at(file, f'{{\n{head}  "tensors": {{\n{lines}\n  }}\n}}\n'.encode(), 0)
+        files.write_at(file, to_text(data).encode(), 0)
 
 
 def read(plan: Any, known: Mapping[str, Weight] | None = None, *, layouts: bool = True) -> Plan:
@@ -108,7 +114,7 @@ def read(plan: Any, known: Mapping[str, Weight] | None = None, *, layouts: bool 
 
 def _lower_keys(data: object) -> dict[str, Any]:
     if not isinstance(data, Mapping):
-        raise ArgumentError(f'expected an object such as {{"kind": "linear"}}, not {data!r:.60}')
+        raise ArgumentError(f'expected an object such as {{"kind": "linear"}}, not {reprlib.repr(data)}')
     lowered = {str(key).lower(): value for key, value in data.items()}
     if len(lowered) != len(data):
         raise ArgumentError("a field appears twice")
@@ -117,7 +123,7 @@ def _lower_keys(data: object) -> dict[str, Any]:
 
 def _refuse_unknown(data: Mapping[str, Any], fields: set[str]) -> None:
     if unknown := data.keys() - fields:
-        raise ArgumentError(f"the field {min(unknown)[:60]!r} is not one of {', '.join(sorted(fields))}")
+        raise ArgumentError(f"the field {min(unknown)!r} is not one of {', '.join(sorted(fields))}")
 
 
 def _weight(entry: dict[str, Any], known: Weight | None) -> Weight:
@@ -133,9 +139,9 @@ def _weight(entry: dict[str, Any], known: Weight | None) -> Weight:
     if kind == "dense":
         return Weight(shape, data_type)
     if kind not in _KINDS:
-        raise ArgumentError(f"kind must be one of dense, {', '.join(_KINDS)}, not {kind[:40]!r}")
+        raise ArgumentError(f"kind must be one of dense, {', '.join(_KINDS)}, not {kind!r}")
     if data_type is DataType.undef:
-        raise ArgumentError(f"dtype must be f32, bf16, f16 or s8, not {entry['dtype'][:40]!r}")
+        raise ArgumentError(f"dtype must be f32, bf16, f16 or s8, not {entry['dtype']!r}")
     if len(shape) not in _KINDS[kind][1]:
         raise ArgumentError(f"kind {kind} does not fit shape {shape}")
     flags = {name: field(entry, name, bool) for name in ("swapped", "reduce_range") if name in entry}

@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from mkldnn_py import strict_json
 from mkldnn_py.artifact import files
 from mkldnn_py.dtypes import FLOATS, DataType, to_data_type
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.packing import plan_file, target
+from mkldnn_py.packing import outputs, plan_file, target
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
 from mkldnn_py.packing.sources import open_source
 from mkldnn_py.packing.sources.onnx_file import InputShapes
@@ -36,23 +37,21 @@ def plan(
     `source` may itself be a plan, whose layouts are then chosen anew for this machine, without the weights.
     The other arguments are those of `pack`.
     """
-    if (
-        output is not None
-        and os.path.isfile(files.as_path(output))
-        and os.path.getsize(output)
-        and not _is_plan(output)
-    ):
+    output = None if output is None else files.as_path(output, "output")
+    if output is not None and os.path.isfile(output) and os.path.getsize(output) and not _is_plan(output):
         raise ArgumentError(f"{output}: the plan would replace a file that is not a plan; choose another output")
     if not _is_plan(source):
-        found = proposals(open_source(source, input_shapes))
-        weights = {name: weight for name, weight in found.items() if _can_be_marked(weight)}
+        checkpoint = open_source(source, input_shapes)
+        if output is not None:
+            outputs.protect(output, checkpoint.files)
+        weights = {name: weight for name, weight in proposals(checkpoint).items() if _can_be_marked(weight)}
     elif input_shapes:
         raise ArgumentError("input shapes apply to ONNX models only; in a plan, set input_size")
     else:
         weights = plan_file.read(source, layouts=False).weights
     data = plan_file.to_json(target.resolve(adjust(weights, dtype, reduce_range, include, exclude), isa, threads))
     if output is not None:
-        plan_file.write(data, files.as_path(output, "output"))
+        plan_file.write(data, output)
     return data
 
 
@@ -66,7 +65,7 @@ def _is_plan(source: Any) -> bool:
     except ValueError:
         return False
     try:
-        return "weight_map" not in strict_json.load(path)
+        return not {"tensors", plan_file.VERSION_KEY}.isdisjoint(map(str.lower, strict_json.load(path)))
     except ValueError:
         return True  # and reading it as one will say what is wrong
 
@@ -93,7 +92,7 @@ def adjust(
     """Apply the options that `plan` and `pack` share."""
     wanted = None if dtype is None else to_data_type(dtype.lower() if isinstance(dtype, str) else dtype)
     if wanted not in (None, *FLOATS, DataType.s8):
-        raise ArgumentError(f"dtype must be f32, bf16, f16 or s8, not {dtype!r}")
+        raise ArgumentError(f"dtype must be f32, bf16, f16 or s8, not {reprlib.repr(dtype)}")
     if reduce_range and wanted is not DataType.s8:
         raise ArgumentError("reduce_range needs dtype s8")
     chosen = (_matching(weights, include, "include") if include else set(weights)) - _matching(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import reprlib
 import subprocess
 import sys
 
@@ -41,7 +42,7 @@ def resolve(weights: dict[str, Weight], isa: str | None = None, threads: int | N
     if isa is not None:
         wanted = _ALIASES.get(str(isa).lower(), str(isa).lower())
         if wanted not in _ISAS:
-            raise ArgumentError(f"isa must be one of {', '.join(_ISAS)}, not {isa!r}")
+            raise ArgumentError(f"isa must be one of {', '.join(_ISAS)}, not {reprlib.repr(isa)}")
         env["ONEDNN_MAX_CPU_ISA"] = wanted.upper()
     command = [sys.executable, "-P", "-c", f"import {__name__} as target; target.serve()"]
     question = json.dumps(plan_file.to_json(Plan(weights, {})))

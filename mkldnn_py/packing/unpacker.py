@@ -8,6 +8,7 @@ from mkldnn_py.artifact import container, files, load
 from mkldnn_py.casts import cast
 from mkldnn_py.dtypes import Array, DataType
 from mkldnn_py.errors import ArgumentError, ArtifactError
+from mkldnn_py.packing import outputs
 from mkldnn_py.packing.checkpoint import Member
 from mkldnn_py.packing.packer import oriented
 from mkldnn_py.packing.sources import artifact_file, open_source
@@ -15,13 +16,17 @@ from mkldnn_py.quantization import quantize_array
 
 
 def unpack(artifact: files.PathLike, output: files.PathLike) -> None:
-    """Write an artifact as plain safetensors, with the names, shapes, types and metadata of its source."""
-    checkpoint = artifact_file.read(load(artifact))
+    """Write an artifact as plain safetensors, with the names, shapes, types and metadata of its source.
+
+    `output` may be the artifact's own path, unless it holds a converted model.
+    """
+    checkpoint, output = artifact_file.read(load(artifact)), files.as_path(output, "output")
+    outputs.protect_source(output, checkpoint, (f"its {name} model" for name in checkpoint.extensions))
     members = checkpoint.members
     order = sorted(members, key=lambda name: -members[name].dtype.itemsize)
     entries = container.arrange((name, container.Entry(members[name].dtype, members[name].shape)) for name in order)
     header = container.encode_header(entries, checkpoint.metadata)
-    with files.replacing(files.as_path(output, "output")) as file:
+    with files.replacing(output) as file:
         files.write_at(file, header, 0)
         for name, entry in entries.items():
             files.write_at(file, container.entry_bytes(members[name].read(), entry), len(header) + entry.start)
@@ -61,7 +66,7 @@ def _difference(name: str, ours: Member | None, theirs: Member | None) -> str | 
     count = _count_differences(ours.read(), expected)
     if count and ours.stored is not None:
         known, origin, load_tensor = ours.stored
-        data_type, values = known.desc.data_type, oriented(expected, known.shape, origin.swapped)
+        data_type, values = known.desc.data_type, oriented(theirs.exact_values(), known.shape, origin.swapped)
         try:
             if known.quantization is None:
                 values = cast(values, data_type, name)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from mkldnn_py import _runtime, cache
+from mkldnn_py import _runtime, cache, faults
 from mkldnn_py.errors import UnsupportedError
 from mkldnn_py.text import table
 from mkldnn_py.torch import lowering
@@ -59,7 +59,9 @@ class CompiledGraph:
         weights = list(itertools.compress(args, self._is_weight))
         forms = [(x.shape, x.stride(), x.storage_offset()) if isinstance(x, torch.Tensor) else x for x in inputs]
         key = ("compiled", self._token, _runtime.thread_count(), *forms, at := addresses(weights))
-        entry: tuple[Program | str, Watch] | None = cache.shared.get(key)
+        entry: tuple[Program | str, Watch] | None = cache.graphs.get(key)
+        if entry is None and self._share.displaced(key) and faults.CODE_NEVER_FREED.present:
+            return f"it has had over {_MAX_PROGRAMS} sets of shapes, and this oneDNN leaks when it compiles one again"
         if entry is None or not entry[1].matches(weights, at):
             self._share.discard_if(lambda old: not old[1].is_current())
             entry = self._share.put(key, (self._build(args), Watch(weights)))

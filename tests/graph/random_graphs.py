@@ -2,7 +2,7 @@
 
 import numpy as np
 from checked_graph import Checked, Scrambled
-from support import normal
+from support import REAL_SIZES, normal
 
 UNARY = ("relu", "tanh", "sigmoid", "abs", "gelu", "mish", "elu", "hardswish", "hardsigmoid", "leaky_relu", "softplus")
 BINARY = ("add", "add", "subtract", "multiply", "maximum", "minimum")
@@ -53,6 +53,9 @@ def grow(g, values):
 def random_graph(rng, builder=Checked):
     g, rank = builder(rng), rng.choice([1, 2, 2, 2, 3])
     array = normal(rng, rng.integers(1, 3), rng.choice([1, 3, 8, 20]), *rng.integers(1, 8, rank))
+    if REAL_SIZES:
+        sizes = rng.choice([[59, 197, 500], [7, 14, 28, 30, 56], [4, 7, 14]][rank - 1], rank)
+        array = normal(rng, rng.integers(1, 3), rng.choice([3, 16, 17, 48, 64, 128]), *sizes)
     values = [g.input(array=array if rng.random() < 0.5 else np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1))]
     for _ in range(rng.integers(1, 7)):
         values.append(grow(g, values))
@@ -94,6 +97,9 @@ def random_network(rng, builder=Checked):
         )()
 
     sizes = [pick(4, rng.integers(1, 9)) for _ in range(rank)]
+    if REAL_SIZES:
+        sizes = rng.choice([[59, 197], [7, 14, 28, 30], [4, 7]][rank - 1], rank).tolist()
+        width, channels = pick(16, 17, 64), pick(48, 64, 129, 256)
     x = g.input(pick(1, 2), *([*sizes, 4] if last else [4, *sizes]))
     x = pick(lambda: x, lambda: g.tanh(x), lambda: layer(x, 4, 3))()
     for block in range(pick(1, 2, 3, 3, 4, 6)):

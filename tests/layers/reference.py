@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import torch
 import torch.nn.functional as F
-from support import normal
+from support import REAL_SIZES, normal
 
 import mkldnn_py as mk
 
@@ -59,6 +59,9 @@ class Case:
 
 
 def random_case(rng, kinds=("conv", "conv", "transposed", "linear")):
+    if REAL_SIZES:
+        return next(case for case in iter(lambda: real_case(rng), None) if case.kind in kinds)
+
     def pick(*options):
         return options[rng.integers(len(options))]
 
@@ -84,6 +87,32 @@ def random_case(rng, kinds=("conv", "conv", "transposed", "linear")):
         return Case(kind, (outputs * groups, inputs, *kernel), shape, geometry)
     geometry["output_padding"] = [int(rng.integers(max(pair))) for pair in zip(stride, dilation, strict=True)]
     return Case(kind, (inputs * groups, outputs, *kernel), shape, geometry)
+
+
+def real_case(rng):
+    """Maps and channel counts as networks have them, and their odd neighbours."""
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    widths = (1, 3, 16, 17, 24, 32, 48, 63, 64, 96, 128, 144, 255, 256, 512)
+    kind, inputs, outputs = pick("conv", "conv", "conv", "transposed", "linear"), pick(*widths), pick(*widths)
+    if kind == "linear":
+        inputs, outputs = pick(inputs, 384, 768, 1025), pick(outputs, 384, 1000)
+        return Case(kind, (outputs, inputs), (pick(1, 2, 16, 49, 64, 77, 128, 197), inputs), {})
+    kernel, stride, groups = pick(1, 1, 2, 3, 3, 5, 7), pick(1, 1, 2), pick(1, 1, 1, 1, 2, 8, inputs)
+    inputs, outputs = (1, 1) if groups == inputs else (-(-inputs // groups), -(-outputs // groups))
+    maps = [(1, 59), (6, 6), (7, 7), (14, 14), (13, 19), (28, 28), (30, 30), (56, 56), (60, 60), (112, 112), (240, 320)]
+    work = 3e7 / (groups * max(inputs, 8) * max(outputs, 8) * kernel**2)
+    sizes = pick(*[size for size in maps if size[0] * size[1] <= max(work, 64)])
+    padding = [(pick(0, kernel // 2) if size >= kernel else kernel // 2,) * 2 for size in sizes]
+    padding = padding if kind == "conv" else [((kernel - 1) // 2,) * 2] * 2
+    sizes = [max(size, kernel - sum(pair)) for size, pair in zip(sizes, padding, strict=True)]
+    geometry = {"stride": [stride] * 2, "padding": padding, "dilation": [1, 1], "groups": groups}
+    shape = (pick(1, 1, 2), inputs * groups, *sizes)
+    if kind == "conv":
+        return Case(kind, (outputs * groups, inputs, kernel, kernel), shape, geometry)
+    return Case(kind, (inputs * groups, outputs, kernel, kernel), shape, {**geometry, "output_padding": [0, 0]})
 
 
 def random_weight(rng, case):

@@ -101,3 +101,49 @@ def test_dense_weights_are_packed_without_a_warning(rng):
     with warnings.catch_warnings(action="error"):
         y = mk.ConvTranspose(np.ones((64, 64, 2, 2), np.float16), stride=2)(np.ones((1, 64, 3, 3), np.float32))
     assert (y == 64).all()
+
+
+@pytest.mark.isa
+@pytest.mark.parametrize("shape", [(768, 768), (1000, 2048), (33, 70)])
+@pytest.mark.parametrize("packed_on", [1, 2, 16])
+def test_a_general_linear_weight_runs_on_any_number_of_threads(rng, shape, packed_on):
+    values = normal(rng, *shape)
+    mk.set_num_threads(packed_on)
+    linear = mk.Linear(mk.reorder_linear_weight(values))
+    for threads in range(1, 65):
+        mk.set_num_threads(threads)
+        assert [linear.explain((rows, shape[1])).repack for rows in (1, 128)] == [None, None]
+    for threads in (1, 8, 64):
+        mk.set_num_threads(threads)
+        x = normal(rng, 16, shape[1])
+        assert_close(linear(x), f64(x) @ f64(values).T)
+
+
+def test_the_warning_for_a_tuned_weight_names_the_thread_count(rng):
+    x = normal(rng, 1, 32, 14, 14)
+    weight = mk.reorder_conv2d_weight(normal(rng, 32, 32, 3, 3), input_size=x.shape).to_layout("OIhw2i4o")
+    mk.set_num_threads(1)
+    with pytest.warns(mk.RepackWarning, match=r"tuned for \(1, 32, 14, 14\).* has 1 thread\b") as caught:
+        mk.Conv(weight)(x)
+    advised = eval("mk." + re.search(r"reorder_\w+\(.*\)", str(caught[0].message))[0], {"mk": mk, "weight": weight})
+    for threads in (1, 2, 8):
+        mk.set_num_threads(threads)
+        assert mk.Conv(advised).explain(x.shape).repack is None
+
+
+def test_a_model_in_a_type_that_the_cpu_lacks_gets_one_warning(tmp_path):
+    weights = {f"w{size}": mk.reorder_conv2d_weight(np.ones((size, 8, 3, 3)), dtype="bf16") for size in (8, 16, 40)}
+    mk.save(tmp_path / "model", weights)
+    code = """
+        import warnings
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            for weight in mk.load(sys.argv[1]).values():
+                assert (mk.Conv(weight)(np.ones((1, 8, 5, 5), "f4")) == 72).all()
+        print(*[warning.message for warning in caught], sep="\\n")
+    """
+    [warning] = run_code(code, tmp_path / "model", ONEDNN_MAX_CPU_ISA="SSE41").splitlines()
+    assert "--dtype f32" in warning
+    assert "bf16 input" not in warning
+    mk.pack(tmp_path / "model", tmp_path / "model", dtype="f32")
+    for weight in mk.load(tmp_path / "model").values():
+        assert mk.Conv(weight).explain((1, 8, 5, 5)).repack is None

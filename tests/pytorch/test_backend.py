@@ -284,3 +284,17 @@ def test_random_graphs_match_eager(seed):
             torch.manual_seed(1)
             results.append(runner(x))
         torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3, check_stride=True)
+
+
+def test_more_shapes_than_are_kept_stop_being_compiled_where_that_leaks(monkeypatch):
+    from mkldnn_py import faults
+    from mkldnn_py.torch import compiler
+
+    built, build = [], compiler.CompiledGraph._build
+    monkeypatch.setattr(compiler, "_MAX_PROGRAMS", 2)
+    monkeypatch.setattr(compiler.CompiledGraph, "_build", lambda *args: built.append(1) or build(*args))
+    model = nn.Conv2d(4, 4, 1)
+    fast = torch.compile(model, backend="mkldnn_py", dynamic=True)
+    for size in (5, 6, 7) * 2:
+        assert_same(fast(x := torch.randn(2, 4, size, size)), model(x))
+    assert len(built) == (3 if faults.CODE_NEVER_FREED.present else 6)

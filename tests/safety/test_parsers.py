@@ -81,7 +81,7 @@ def test_padding_that_is_not_zero_with_a_right_checksum(tmp_path):
 
 _ENTRY = b'{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
 BOMBS = {
-    "size": lambda: b"{}".ljust(65 << 20),
+    "size": lambda: b"{}".ljust(100_000_000),
     "nesting": lambda: b'{"a":' + b"[" * 100_000,
     "nesting in the manifest": lambda: b'{"__metadata__":{"mkldnn_py":"' + b"[" * 100_000 + b'"}}',
     "containers": lambda: b'{"a":[' + b"[]," * 20_000_000 + b"0]}",

@@ -37,7 +37,13 @@ def open_source(source: Any, input_shapes: onnx_file.InputShapes | None = None) 
     else:
         path = folder.checkpoint_in(path) if os.path.isdir(path) else path
         locate = functools.partial(folder.beside, path)
-    return dataclasses.replace(_open_file(path, locate, input_shapes), path=path)
+    parts: dict[str, str] = {}
+
+    def locate_part(name: str) -> str:
+        return parts.get(name) or parts.setdefault(name, locate(name))
+
+    checkpoint = _open_file(path, locate_part, input_shapes)
+    return dataclasses.replace(checkpoint, files=[path, *parts.values()])
 
 
 def _open_file(

@@ -24,7 +24,7 @@ def read(artifact: Artifact) -> Checkpoint:
             )
         else:
             members[name] = tensor_member(item.record, item.origin, borrow, stored)
-    return Checkpoint(members, dict(artifact.metadata), extensions=contents.extensions)
+    return Checkpoint(members, dict(artifact.metadata), extensions=contents.extensions, files=[artifact.path])
 
 
 def _borrow(artifact: Artifact, name: str) -> Any:

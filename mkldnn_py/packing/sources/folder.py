@@ -1,6 +1,7 @@
 """Find the checkpoint in a model's folder, and the files that it names."""
 
 import os
+import reprlib
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
@@ -49,7 +50,7 @@ def _is_artifact(path: str) -> bool:
 def relative(name: object) -> str:
     """Return a file name that a checkpoint gives, if it cannot leave the checkpoint's folder."""
     if not isinstance(name, str) or not name or name.startswith("/") or ".." in PurePosixPath(name).parts:
-        raise ArgumentError(f"the file {name!r} that it names is not inside its folder")
+        raise ArgumentError(f"the file {reprlib.repr(name)} that it names is not inside its folder")
     return name
 
 

@@ -19,6 +19,7 @@ from mkldnn_py.packing.checkpoint import Checkpoint, Member
 def read(path: str) -> Checkpoint:
     """Read the header of each array."""
     archive, checkpoint = zipfile.ZipFile(path), Checkpoint()
+    container.check_count(len(archive.namelist()))
     for file in archive.namelist():
         name = file.removesuffix(".npy")
         if name == file:
