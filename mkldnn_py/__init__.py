@@ -4,24 +4,26 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-if importlib.util.find_spec("mkldnn_py._runtime") is None:
+if importlib.util.find_spec("mkldnn_py.tensor") is None:
     raise ImportError(
         f"{__path__[0]} is the unbuilt source of mkldnn_py. Install it with `pip install .`, then start Python "
         "in another directory, or as `python -P`, so that it does not find this folder first."
     )
 
-from mkldnn_py._runtime import VERSION as _VERSION
 from mkldnn_py.artifact import Artifact, load, save
+from mkldnn_py.artifact import old_names as _old_names
 from mkldnn_py.attr import Attr
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import DataType, to_data_type
 from mkldnn_py.errors import ArtifactError, Error, PlanError, RepackWarning, SourceError, UnsupportedError
 from mkldnn_py.layers import Conv, ConvTranspose, Linear
+from mkldnn_py.onednn._runtime import VERSION as _VERSION
 from mkldnn_py.quantization import dequantize, quantize
-from mkldnn_py.record import Quantization, Role
 from mkldnn_py.settings import clear_cache, get_num_threads, info, set_cache_capacity, set_num_threads, stats
 from mkldnn_py.tensor import Tensor, from_buffer, from_dense, to_dense
 from mkldnn_py.tensor import _restore as _restore
+from mkldnn_py.values.dtypes import DataType, to_data_type
+from mkldnn_py.values.role import Role
+from mkldnn_py.values.scales import Quantization
 from mkldnn_py.weights import (
     reorder_conv1d_weight,
     reorder_conv2d_weight,
@@ -93,6 +95,8 @@ if not TYPE_CHECKING:
         # A process that only serves has no use for the checkpoint readers.
         if name in __all__:
             return getattr(importlib.import_module("mkldnn_py.packing"), name)
+        if name in _old_names.MOVED:
+            return importlib.import_module(f"mkldnn_py.{name}")
         raise AttributeError(f"module 'mkldnn_py' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

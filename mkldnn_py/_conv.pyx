@@ -1,13 +1,13 @@
 """Describe a convolution, plain or transposed, to oneDNN."""
 
-cimport mkldnn_py._dnnl as c
-cimport mkldnn_py._post_ops as post_ops
-cimport mkldnn_py._primitive as primitive
-cimport mkldnn_py._runtime as runtime
+cimport mkldnn_py.onednn._dnnl as c
+cimport mkldnn_py.onednn._post_ops as post_ops
+cimport mkldnn_py.onednn._primitive as primitive
+cimport mkldnn_py.onednn._runtime as runtime
 
 
 def request(problem):
-    """Return oneDNN's kernels for a `Problem` with channels-last activations, or None if it has none."""
+    """Return oneDNN's kernels for a `Problem`, or None if it has none."""
     cdef primitive.Request asked = primitive.Request()
     cdef c.dnnl_dims_t strides, gaps, before, after
     cdef primitive.Operands given = asked.describe_layer(problem)
@@ -15,7 +15,7 @@ def request(problem):
     primitive.fill(gaps, [step - 1 for step in problem.dilation])
     primitive.fill(before, [pair[0] for pair in problem.padding])
     primitive.fill(after, [pair[1] for pair in problem.padding])
-    post_ops.attach(asked, problem.post_ops, problem.dst)
+    post_ops.attach(asked, problem)
     saved = runtime.enter_team(asked.threads)
     try:
         if problem.transposed:

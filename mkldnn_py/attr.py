@@ -1,46 +1,20 @@
 """`Attr`: the steps that follow a layer, fused into its kernel."""
 
-import math
 import reprlib
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py.dtypes import Array, DataType, require_data_type
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.geometry import number
-from mkldnn_py.kernels import PostOp
+from mkldnn_py.onednn.activations import ACTIVATIONS, BY_ANY_NAME
 from mkldnn_py.quantization import real_values
-from mkldnn_py.record import Quantization, make_quantization
 from mkldnn_py.tensor import Tensor, read_values
+from mkldnn_py.values.arguments import number
+from mkldnn_py.values.dtypes import Array, DataType, require_data_type
+from mkldnn_py.values.post_op import PostOp
+from mkldnn_py.values.scales import Quantization, make_quantization
 
-# The default alpha and beta of each function, as far as it has them. They give PyTorch's function.
-ELTWISE: dict[str, tuple[float, ...]] = {
-    **dict.fromkeys(("sigmoid", "gelu_tanh", "gelu_erf", "mish", "sqrt", "tanh"), ()),
-    **dict.fromkeys(("square", "abs", "exp", "log", "round"), ()),
-    **dict.fromkeys(("swish", "soft_relu", "elu"), (1.0,)),
-    **dict.fromkeys(("hardswish", "hardsigmoid"), (1 / 6, 0.5)),
-    "relu": (0.0,),
-    "linear": (1.0, 0.0),
-    "pow": (1.0, 1.0),
-    "clip": (-math.inf, math.inf),
-}
-_ALIASES = {"silu": "swish", "gelu": "gelu_erf", "softplus": "soft_relu", "clamp": "clip", "logistic": "sigmoid"}
-BINARY: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "min": np.minimum,
-    "max": np.maximum,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "ge": np.greater_equal,
-    "gt": np.greater,
-    "le": np.less_equal,
-    "lt": np.less,
-}
+BINARY = ("add", "sub", "mul", "div", "min", "max", "eq", "ne", "ge", "gt", "le", "lt")
 
 
 class Step(NamedTuple):
@@ -103,12 +77,10 @@ class Attr:
 
     def eltwise(self, name: str, alpha: float | None = None, beta: float | None = None, scale: float = 1) -> "Attr":
         """Append ``scale * f(y)``. `alpha` and `beta` mean what they do in oneDNN; docs/layers.md lists them."""
-        known = _ALIASES.get(name, name) if isinstance(name, str) else None
-        if known not in ELTWISE:
-            raise ArgumentError(
-                f"Attr.eltwise: {reprlib.repr(name)} is not one of {', '.join(sorted([*ELTWISE, *_ALIASES]))}"
-            )
-        parameters = list(ELTWISE[known])
+        known = BY_ANY_NAME.get(name) if isinstance(name, str) else None
+        if known is None:
+            raise ArgumentError(f"Attr.eltwise: {reprlib.repr(name)} is not one of {', '.join(sorted(BY_ANY_NAME))}")
+        parameters = list(ACTIVATIONS[known].defaults)
         for index, (label, value) in enumerate((("alpha", alpha), ("beta", beta))):
             if value is not None and index < len(parameters):
                 parameters[index] = number(value, label, "Attr.eltwise")

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 from typing import Any, final
 
-from mkldnn_py.dtypes import Array, DataType, Shape
-from mkldnn_py.geometry import Pairs
+from mkldnn_py.values.dtypes import Array, DataType, Shape
+from mkldnn_py.values.geometry import Pairs
 
 @final
 class MemoryDesc:

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
-from mkldnn_py import limits, notation
-from mkldnn_py.dtypes import require_data_type
+from mkldnn_py.values import limits, notation
+from mkldnn_py.values.dtypes import require_data_type
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
-from mkldnn_py.geometry import integer, integers, is_sequence
-from mkldnn_py.record import field
+from mkldnn_py.values.arguments import integer, integers, is_sequence
+from mkldnn_py.values.arguments import field
 
 cdef str OP = "MemoryDesc"
 

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from mkldnn_py.text import abridged
+from mkldnn_py.values.text import abridged
 
 
 class Error(Exception):

@@ -1,8 +1,8 @@
 package_dir = py.get_install_dir() / 'mkldnn_py'
 
 if found['origin'] == 'bundled'
-  # The copy lies beside the extensions in the build tree and in the wheel, so one RUNPATH fits both.
-  runpath = '$ORIGIN'
+  # The copy lies in the package's root in the build tree and in the wheel, so one RUNPATH fits both.
+  runpath = '$ORIGIN:$ORIGIN/..'
   fs.copyfile(found['library'], 'libdnnl.so.3', install: true, install_dir: package_dir, install_tag: 'python-runtime')
   install_data(
     found['prefix'] / 'share/doc/onednn/LICENSE',
@@ -23,34 +23,19 @@ libraries = declare_dependency(
     '-DMKLDNN_PY_ORIGIN="@0@"'.format(found['origin']),
   ],
   link_args: ['-L' + fs.parent(found['library']), '-l:libdnnl.so.3', '-Wl,-rpath,' + runpath],
-  include_directories: 'native',
+  include_directories: 'onednn/native',
   dependencies: dependency('openmp'),
 )
+cython_args = ['-I', meson.project_source_root()]
+build_only = ['meson.build']
 
-# Each extension, with the C++ that it needs beside its .pyx.
-extensions = {
-  '_conv': [],
-  '_dlpack': [],
-  '_graph': [],
-  '_jit': [],
-  '_linear': [],
-  '_memory': ['native/arena.cpp'],
-  '_post_ops': [],
-  '_primitive': [],
-  '_runtime': [],
-  'descriptor': [],
-  'reorder': ['native/strided_copy.cpp', 'native/transpose.cpp'],
-  'tensor': [],
-}
-foreach name, sources : extensions
-  py.extension_module(name, name + '.pyx', sources,
-    cython_args: ['-I', meson.project_source_root()],
-    dependencies: libraries, install: true, subdir: 'mkldnn_py')
-endforeach
+subdir('onednn')
 
-build_only = ['meson.build', '_dnnl.pxd']
-foreach name : extensions.keys()
+foreach name, code : {'_conv': [], 'descriptor': [], 'reorder': [copies], 'tensor': []}
+  py.extension_module(name, name + '.pyx', link_whole: code,
+    cython_args: cython_args, dependencies: libraries, install: true, subdir: 'mkldnn_py')
   build_only += [name + '.pyx', name + '.pxd']
 endforeach
+
 install_subdir('.', install_dir: package_dir, strip_directory: true, install_tag: 'python-runtime',
-  exclude_files: build_only, exclude_directories: ['native', '__pycache__'])
+  exclude_files: build_only, exclude_directories: ['onednn/native', '__pycache__'])

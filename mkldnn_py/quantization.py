@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py.casts import cast, dequantize_array, map_chunks
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import Array, DataType, require_data_type
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
-from mkldnn_py.record import Quantization, make_quantization
 from mkldnn_py.tensor import Tensor, lay_out, read_values
+from mkldnn_py.values.casts import cast, dequantize_array, map_chunks
+from mkldnn_py.values.dtypes import Array, DataType, require_data_type
+from mkldnn_py.values.scales import Quantization, make_quantization
 
 
 def quantize(

@@ -1,3 +1,3 @@
-from mkldnn_py.dtypes import Array
+from mkldnn_py.values.dtypes import Array
 
 def contiguous(array: Array) -> Array: ...

@@ -11,36 +11,23 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-cimport mkldnn_py._dnnl as c
-cimport mkldnn_py._memory as memory
-cimport mkldnn_py._primitive as primitive
-cimport mkldnn_py._runtime as runtime
 cimport mkldnn_py.descriptor as descriptor
+cimport mkldnn_py.onednn._dnnl as c
+cimport mkldnn_py.onednn._memory as memory
+cimport mkldnn_py.onednn._primitive as primitive
+cimport mkldnn_py.onednn._runtime as runtime
+cimport mkldnn_py.onednn._strided as strided
 
 import os
 from itertools import product
 from math import prod
 
-from mkldnn_py.cache import layouts as cache
-from mkldnn_py.dtypes import DataType, to_data_type
+from mkldnn_py.onednn.cache import layouts as cache
+from mkldnn_py.values.dtypes import DataType, to_data_type
 from mkldnn_py.errors import ArgumentError, UnsupportedError
 
 cnp.import_array()
 
-
-cdef extern from "strided_copy.h" namespace "strided" nogil:
-    struct Axis:
-        int64_t size
-        int64_t src
-        int64_t dst
-    struct Box:
-        int rank
-        int itemsize
-        Axis axes[40]
-    void simplify(Box& box)
-    bint is_vectorised(int itemsize)
-    void copy(const Box& box, const char* src, char* dst, int threads)
-    void copy_bytes(const char* src, char* dst, int64_t size, int threads)
 
 cdef enum:
     SMALL = 16384  # bytes; below this, releasing the GIL or generating code costs more than the copy
@@ -50,10 +37,10 @@ cdef bint prefer_onednn = os.environ.get("MKLDNN_PY_REORDER") == "onednn"
 
 @cython.final
 @cython.internal
-cdef class Step:
+cdef class BoxCopy:
     """One box of a move."""
 
-    cdef Box box
+    cdef strided.Box box
     cdef int64_t src_offset, dst_offset
     cdef primitive.Primitive jit
 
@@ -95,7 +82,7 @@ cdef list split_axis(length, tuple src, src_scale, tuple dst, dst_scale):
     return pieces
 
 
-cdef primitive.Primitive jit_reorder(Box& box):
+cdef primitive.Primitive jit_reorder(strided.Box& box):
     """Return oneDNN's JIT reorder for `box`, or None if it has no exact one."""
     cdef int k
     if box.itemsize == 2 or not 1 < box.rank <= c.DNNL_MAX_NDIMS:
@@ -129,23 +116,23 @@ cdef primitive.Primitive jit_reorder(Box& box):
 
 
 cdef list plan(tuple shape, tuple src, src_scale, tuple dst, dst_scale, int itemsize):
-    cdef Step step
+    cdef BoxCopy step
     split = [split_axis(shape[k], src[k], src_scale, dst[k], dst_scale) for k in range(len(shape))]
     if None in split:
         return []
     steps = []
     for pieces in product(*split):
-        step = Step.__new__(Step)
+        step = BoxCopy.__new__(BoxCopy)
         step.box.itemsize = itemsize
         for src_offset, dst_offset, axes in pieces:
             step.src_offset += src_offset
             step.dst_offset += dst_offset
             for size, src_stride, dst_stride in axes:
                 if size > 1:
-                    step.box.axes[step.box.rank] = Axis(size, src_stride, dst_stride)
+                    step.box.axes[step.box.rank] = strided.Axis(size, src_stride, dst_stride)
                     step.box.rank += 1
-        simplify(step.box)
-        if prefer_onednn or not is_vectorised(itemsize):
+        strided.simplify(step.box)
+        if prefer_onednn or not strided.is_vectorised(itemsize):
             step.jit = jit_reorder(step.box)
         steps.append(step)
     return steps
@@ -156,7 +143,7 @@ cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.
 
     Each side is bytes with a descriptor, or an array and None. `like` is one of the descriptors.
     """
-    cdef Step step
+    cdef BoxCopy step
     cdef void* pointers[2]
     cdef int threads = runtime.thread_count()
     cdef char* source = src.data
@@ -171,11 +158,11 @@ cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.
     for step in steps:
         if step.jit is not None:
             pointers[0], pointers[1] = source + step.src_offset, target + step.dst_offset
-            step.jit.run(pointers)
+            step.jit.launch(pointers)
         else:
             runtime.require_room_for_team(threads)
             with nogil:
-                copy(step.box, source + step.src_offset, target + step.dst_offset, threads)
+                strided.copy(step.box, source + step.src_offset, target + step.dst_offset, threads)
     return len(steps) > 0
 
 
@@ -196,11 +183,11 @@ cdef tuple side_levels(side):
 
 cdef int copy_flat(const char* src, char* dst, int64_t size) except -1:
     if size < SMALL:
-        copy_bytes(src, dst, size, 1)
+        strided.copy_bytes(src, dst, size, 1)
     else:
         runtime.require_room_for_team(runtime.thread_count())
         with nogil:
-            copy_bytes(src, dst, size, runtime.thread_count())
+            strided.copy_bytes(src, dst, size, runtime.thread_count())
     return 0
 
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from mkldnn_py import _memory, _runtime, cache, limits
-from mkldnn_py.geometry import integer
+from mkldnn_py.onednn import _memory, _runtime, cache
+from mkldnn_py.values import limits
+from mkldnn_py.values.arguments import integer
 
 counters = {"weight_repacks": 0}
 

@@ -3,8 +3,10 @@ from typing import Any, final
 import numpy as np
 
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import Array, DataType, Shape
-from mkldnn_py.record import Quantization, Record, Role
+from mkldnn_py.values.dtypes import Array, DataType, Shape
+from mkldnn_py.values.record import Record
+from mkldnn_py.values.role import Role
+from mkldnn_py.values.scales import Quantization
 
 @final
 class Tensor:

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBUF_WRITABLE, PyObject_GetBuffer
 
-cimport mkldnn_py._memory as memory
+cimport mkldnn_py.onednn._memory as memory
 cimport mkldnn_py.descriptor as descriptor
 cimport mkldnn_py.reorder as reorder
 
@@ -12,13 +12,14 @@ from pickle import PickleBuffer
 
 import numpy as np
 
-from mkldnn_py import _dlpack, dtypes, limits, notation, record
-from mkldnn_py.casts import cast, dequantize_array
-from mkldnn_py.dtypes import DataType, require_data_type, to_data_type
+from mkldnn_py.onednn import _dlpack
+from mkldnn_py.values import dtypes, limits, notation, record
+from mkldnn_py.values.casts import cast, dequantize_array
+from mkldnn_py.values.dtypes import DataType, require_data_type, to_data_type
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, ArtifactError, ExportError
-from mkldnn_py.geometry import stored_shape
-from mkldnn_py.inputs import as_array, require_real
-from mkldnn_py.record import field
+from mkldnn_py.values.geometry import stored_shape
+from mkldnn_py.onednn.inputs import as_array, require_real
+from mkldnn_py.values.arguments import field
 
 cnp.import_array()
 

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py import _runtime, cache
-from mkldnn_py.dtypes import FLOATS, Array, Shape, to_data_type
+from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.geometry import IntsLike, PaddingLike, integer
-from mkldnn_py.kernels import weight_layout
-from mkldnn_py.record import Quantization, Role, make_role
+from mkldnn_py.onednn import _runtime, cache
+from mkldnn_py.onednn.layouts import weight_layout
 from mkldnn_py.tensor import Tensor, elements, lay_out
+from mkldnn_py.values.arguments import integer
+from mkldnn_py.values.dtypes import FLOATS, Array, Shape, to_data_type
+from mkldnn_py.values.geometry import IntsLike, PaddingLike
+from mkldnn_py.values.role import Role, make_role
+from mkldnn_py.values.scales import Quantization
 
 _PLAIN_NUMBERS = re.compile(r"[\d ,()\[\]]*(None\))?")
 
@@ -131,16 +134,24 @@ def _reorder_conv(
         quantization = quantization and _squashed_quantization(quantization, groups, shape[0] // groups)
     if source.ndim != rank + 2:
         raise ArgumentError(f"{op}: weight must have {rank + 2} axes (out, in/groups, kernel...), not {source.shape}")
-    # Checking the arguments costs more than packing a small weight. Their text tells 1 from True and 1.0.
-    text = repr((padding, stride, dilation, groups, input_size))
+    geometry = {"padding": padding, "stride": stride, "dilation": dilation, "groups": groups}
+    role, desc = _role_and_layout(op, source, input_size, geometry)
+    return lay_out(source, desc, role.groups, False, role, quantization)
+
+
+def _role_and_layout(
+    op: str, source: Tensor | Array, input_size: Any, geometry: dict[str, Any]
+) -> tuple[Role, MemoryDesc]:
+    """Check a convolution's arguments and choose its layout. That costs more than packing a small weight."""
+    text = repr((*geometry.values(), input_size))  # unlike the values, their text tells 1 from True and 1.0
     key = ("role", text, source.shape, source.dtype, _runtime.thread_count())
-    if (known := cache.layouts.get(key)) is None:
-        geometry = {"padding": padding, "stride": stride, "dilation": dilation, "groups": groups}
+    known: tuple[Role, MemoryDesc] | None = cache.layouts.get(key)
+    if known is None:
         role = make_role(op, "conv", source.shape, input_size, **geometry)
         known = role, weight_layout(op, role, source.shape, to_data_type(source.dtype))
         if _PLAIN_NUMBERS.fullmatch(text):
             cache.layouts.put(key, known)
-    return lay_out(source, known[1], known[0].groups, False, known[0], quantization)
+    return known
 
 
 def weight_elements(op: str, weight: Any, dtype: object) -> tuple[Tensor | Array, Quantization | None]:

@@ -1,27 +1,56 @@
+import collections
 import re
 
 from support import ROOT
 
+PACKAGE = ROOT / "mkldnn_py"
+SOURCES = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyx", ".pxd")]
 # From the ground up, as docs/contributing.md draws it. A module imports from its own floor or below.
 FLOORS = [
-    "errors limits cache text dtypes notation geometry record casts strict_json",
-    "_dnnl _runtime _jit faults _memory _dlpack inputs",
+    "values errors",
     "descriptor",
-    "_primitive _post_ops reorder",
-    "tensor _conv _linear _graph",
-    "kernels weights quantization attr settings artifact",
+    "onednn _conv reorder",
+    "tensor",
+    "attr weights quantization settings artifact",
     "layers",
-    "packing graph",
-    "torch cli __init__ __main__",
+    "graph network",
+    "packing",
+    "torch",
+    "cli __init__ __main__",
 ]
 FLOOR = {name: index for index, names in enumerate(FLOORS) for name in names.split()}
 
 
+def imports(path):
+    """The dotted names that a file imports from the package."""
+    text = re.sub(r"\(\n[^)]*\)", lambda names: " ".join(names[0][1:-1].split()), path.read_text())
+    for module, names in re.findall(r"^\s*(?:from|c?import) mkldnn_py\.?([\w.]*)(?: import (.*))?", text, re.MULTILINE):
+        yield from (f"{module}.{name}".strip(".") for name in re.findall(r"(?:^|, )(\w+)", names) or [""])
+
+
+def room(path):
+    return path.relative_to(PACKAGE).parts[0].split(".")[0]
+
+
 def test_no_import_runs_upward():
-    upward = []
-    for path in (path for path in (ROOT / "mkldnn_py").rglob("*") if path.suffix in (".py", ".pyx", ".pxd")):
-        room, text = path.relative_to(ROOT / "mkldnn_py").parts[0].split(".")[0], path.read_text()
-        names = re.findall(r"^\s*(?:from|c?import) mkldnn_py\.(\w+)", text, re.MULTILINE)
-        names += ", ".join(re.findall(r"^\s*from mkldnn_py import (.*)", text, re.MULTILINE)).replace(",", " ").split()
-        upward += [(path.name, name) for name in names if FLOOR[name] > FLOOR[room]]
-    assert upward == []
+    pairs = [(path, name) for path in SOURCES for name in imports(path)]
+    assert len(pairs) > 300
+    assert [(path.name, name) for path, name in pairs if FLOOR[name.split(".")[0]] > FLOOR[room(path)]] == []
+
+
+def test_the_two_torch_routes_do_not_know_each_other():
+    for one, other in (("backend", "dropin"), ("dropin", "backend")):
+        names = [name for path in (PACKAGE / "torch" / one).glob("*.py") for name in imports(path)]
+        assert names
+        assert [name for name in names if name.startswith(f"torch.{other}")] == []
+
+
+def test_the_root_holds_only_the_doors():
+    doors = "__init__ __main__ attr weights quantization settings errors tensor reorder _conv descriptor"
+    assert {room(path) for path in SOURCES if path.parent == PACKAGE} == set(doors.split())
+
+
+def test_a_class_name_has_one_meaning():
+    pattern = re.compile(r"^(?:cdef )?class _?(\w+)", re.MULTILINE)
+    names = [name for path in SOURCES if path.suffix != ".pxd" for name in pattern.findall(path.read_text())]
+    assert [name for name, count in collections.Counter(names).items() if count > 1] == []

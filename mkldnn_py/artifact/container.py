@@ -5,7 +5,6 @@ what it writes.
 """
 
 import contextlib
-import functools
 import math
 import mmap
 import os
@@ -14,12 +13,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mkldnn_py import limits, strict_json
-from mkldnn_py.artifact import files
-from mkldnn_py.dtypes import Array, Shape, numpy_dtype
+from mkldnn_py.artifact import files, strict_json
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
-from mkldnn_py.geometry import integer
-from mkldnn_py.record import field
+from mkldnn_py.onednn import cache
+from mkldnn_py.values import limits
+from mkldnn_py.values.arguments import field, integer
+from mkldnn_py.values.dtypes import Array, Shape, numpy_dtype
 
 ALIGNMENT = 64
 METADATA = "__metadata__"
@@ -38,7 +37,7 @@ _NUMPY_NAMES = {
 _CODES = {name: code for code, name in _NUMPY_NAMES.items()}
 
 
-@functools.lru_cache(maxsize=32)
+@cache.memoized(32)
 def dtype_of(code: str) -> np.dtype[Any]:
     """Return the dtype that safetensors calls `code`."""
     if code not in _NUMPY_NAMES:

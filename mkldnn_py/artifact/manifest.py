@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py import record, strict_json
-from mkldnn_py.artifact import container
+from mkldnn_py.artifact import container, strict_json
 from mkldnn_py.artifact.container import Container, Entry
-from mkldnn_py.dtypes import Shape
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.geometry import integers
-from mkldnn_py.record import Record, field
 from mkldnn_py.tensor import parse_record
+from mkldnn_py.values import record
+from mkldnn_py.values.arguments import field, integers
+from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.record import Record
 
 KEY = "mkldnn_py"
 NO_CHECKSUM = "0" * 16

@@ -5,13 +5,13 @@ from mmap import ACCESS_COPY
 from types import MappingProxyType
 from typing import Any
 
-from mkldnn_py import record
 from mkldnn_py.artifact import manifest
 from mkldnn_py.artifact.container import Container
 from mkldnn_py.artifact.files import PathLike, as_path
-from mkldnn_py.dtypes import Array
 from mkldnn_py.errors import ArgumentError, ArtifactError
 from mkldnn_py.tensor import Tensor, from_record
+from mkldnn_py.values import record
+from mkldnn_py.values.dtypes import Array
 
 
 class Artifact(Mapping[str, Any]):

@@ -14,7 +14,7 @@ from mkldnn_py.artifact import load
 from mkldnn_py.cli import display, drawing
 from mkldnn_py.errors import ArgumentError, Error
 from mkldnn_py.packing import inspection, plan_file
-from mkldnn_py.text import abridged, printable
+from mkldnn_py.values.text import abridged, printable
 
 _STANDARD_OUTPUT = "-"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mkldnn_py.packing import Report
-from mkldnn_py.text import printable, table
+from mkldnn_py.values.text import printable, table
 
 _HEADINGS = ("packed_by", "this_machine", "metadata")
 

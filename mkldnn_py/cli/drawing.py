@@ -2,9 +2,9 @@
 
 import math
 
-from mkldnn_py import notation
-from mkldnn_py.record import Record
-from mkldnn_py.text import table
+from mkldnn_py.values import notation
+from mkldnn_py.values.record import Record
+from mkldnn_py.values.text import table
 
 _SHOWN = 16  # indices along each side of the grid
 

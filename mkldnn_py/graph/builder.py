@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py import _graph, limits
-from mkldnn_py.dtypes import FLOATS, Array, DataType
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error
 from mkldnn_py.graph import logical
 from mkldnn_py.graph.execution import Executable
@@ -18,7 +16,10 @@ from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import OPS
 from mkldnn_py.graph.partitions import Partitioning
+from mkldnn_py.onednn import _graph
 from mkldnn_py.tensor import Tensor, from_dense, read_values
+from mkldnn_py.values import limits
+from mkldnn_py.values.dtypes import FLOATS, Array, DataType
 
 
 class Graph:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py import _runtime, cache
-from mkldnn_py.dtypes import Array
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
-from mkldnn_py.graph import logical, quirks
+from mkldnn_py.graph import logical
 from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.partitions import CPP_ERRORS, Partition, Partitioning
+from mkldnn_py.onednn import _runtime, cache, graph_faults
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import read_values
+from mkldnn_py.values.dtypes import Array
 
 _MAX_THREAD_COUNTS = 16  # that one graph keeps kernels for
 _Run = Callable[[list[Array]], list[Array]]
@@ -53,7 +53,7 @@ class CompiledPartition:
         outputs = [given.get(x.id, x) for x in partition.outputs]
         self.inputs = tuple(x for x in inputs.values() if not x.constant)
         asked = [*inputs.values(), *outputs]
-        forced = quirks.safe_layouts(partition.ops, asked)
+        forced = graph_faults.safe_layouts(partition.ops, asked)
         inner = {x.id: x for x in asked} | forced
         sources: dict[int, Array | int] = {x.id: index for index, x in enumerate(self.inputs)}
         sources |= {key: _in_layout(inner[key], values) for key, values in partition.constants.items()}
@@ -144,7 +144,7 @@ def _bytes_of(tensor: LogicalTensor, value: Any) -> Array:
     return value.data
 
 
-class _Step(NamedTuple):
+class _Stage(NamedTuple):
     partition: CompiledPartition
     run: _Run
     dead: set[int]  # the ids that nothing reads after it
@@ -163,10 +163,10 @@ class Executable:
         """Each partition as it runs, with the layouts that oneDNN chose."""
         return [step.partition for step in self._plan()[0]]
 
-    def _plan(self) -> tuple[list[_Step], dict[int, LogicalTensor]]:
+    def _plan(self) -> tuple[list[_Stage], dict[int, LogicalTensor]]:
         """Return the steps for the current thread count, and the layout of each value."""
         key = ("graph", self._token, _runtime.thread_count())
-        plan: tuple[list[_Step], dict[int, LogicalTensor]] | None = cache.graphs.get(key)
+        plan: tuple[list[_Stage], dict[int, LogicalTensor]] | None = cache.graphs.get(key)
         if plan is not None:
             return plan
         parts = self.partitions
@@ -177,7 +177,7 @@ class Executable:
             ports = [layouts[x.id] for x in (*partition.inputs, *partition.outputs) if x.id in layouts]
             compiled = CompiledPartition(partition, ports)
             dead = {x.id for x in compiled.inputs if last_readers[x.id] is partition} - outer
-            steps.append(_Step(compiled, on_bytes(compiled, dead), dead))
+            steps.append(_Stage(compiled, on_bytes(compiled, dead), dead))
             layouts |= {x.id: x for x in compiled.outputs}
         return self._share.put(key, (steps, layouts))
 

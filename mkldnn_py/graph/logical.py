@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import Array, DataType, Shape, to_data_type
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
-from mkldnn_py.geometry import integers
 from mkldnn_py.tensor import Tensor, read_values
+from mkldnn_py.values.arguments import integers
+from mkldnn_py.values.dtypes import Array, DataType, Shape, to_data_type
 
 ids = itertools.count()  # of tensors and ops, unique in the process
 

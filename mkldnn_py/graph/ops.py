@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py import kernels
-from mkldnn_py.dtypes import DataType, Shape, require_data_type
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.geometry import Geometry, integer, integers, is_sequence, make_geometry, number, per_axis
 from mkldnn_py.graph.logical import LogicalTensor
-from mkldnn_py.record import make_quantization
+from mkldnn_py.onednn.activations import spellings
+from mkldnn_py.onednn.graph_faults import BINARY
+from mkldnn_py.onednn.problem import make_problem
+from mkldnn_py.values.arguments import integer, integers, is_sequence, number, per_axis
+from mkldnn_py.values.dtypes import DataType, Shape, require_data_type
+from mkldnn_py.values.geometry import Geometry, make_geometry
+from mkldnn_py.values.scales import make_quantization
 
 Inputs = Sequence[LogicalTensor]
 _NCX = {"data_format": "NCX"}
@@ -49,10 +52,6 @@ def _broadcast(op: str, inputs: Inputs, *shapes: Shape) -> Shape:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise ArgumentError(f"{op}: cannot broadcast {' with '.join(str(x.shape) for x in inputs)}") from None
-
-
-def _unary(op: str, inputs: Inputs) -> Form:
-    return Form(inputs[0].shape, {})
 
 
 def _with_numbers(**defaults: float) -> Callable[..., Form]:
@@ -101,7 +100,7 @@ def _convolution(
         if transposed
         else {"weights_format": "OIX"}
     )
-    safe = kernels.make_problem(op, geometry, weight, x).added is None
+    safe = make_problem(op, geometry, weight, x).added is None
     if channels_last:
         shape, attributes["data_format"] = (shape[0], *shape[2:], shape[1]), "NXC"
     return Form(shape, attributes, lacks=None if safe else "oneDNN's kernels cannot be trusted with this padding")
@@ -209,17 +208,10 @@ def _quantize(op: str, inputs: Inputs, scale: Any, zero_point: Any = 0, axis: An
     return Form(x.shape, {"scales": scales, "zps": zero_points, **kind}, result, lacks)
 
 
-_PLAIN = ("abs", "exp", "log", "mish", "relu", "reorder", "round", "sigmoid", "sqrt", "square", "tanh")
-BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
 POINTWISE: dict[str, Spec] = {
-    **{name: Spec(name, [1], _unary) for name in _PLAIN},
-    "clamp": Spec("clamp", [1], _with_numbers(min=-math.inf, max=math.inf)),
-    "elu": Spec("elu", [1], _with_numbers(alpha=1)),
-    "gelu": Spec("gelu", [1], _gelu),
-    "hardsigmoid": Spec("hard_sigmoid", [1], _with_numbers(alpha=1 / 6, beta=0.5)),
-    "hardswish": Spec("hard_swish", [1], _unary),
-    "leaky_relu": Spec("leaky_relu", [1], _with_numbers(alpha=0.01)),
-    "softplus": Spec("softplus", [1], _with_numbers(beta=1)),
+    **{op.name: Spec(op.kind or op.name, [1], _with_numbers(**op.parameters)) for _, op in spellings("graph")},
+    "gelu": Spec("gelu", [1], _gelu),  # which also takes torch's argument
+    "reorder": Spec("reorder", [1], _with_numbers()),
 }
 OPS: dict[str, Spec] = {
     **POINTWISE,

@@ -5,15 +5,15 @@ import graphlib
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
-from mkldnn_py import _graph
-from mkldnn_py.dtypes import Array
 from mkldnn_py.errors import ArgumentError, UnsupportedError
-from mkldnn_py.geometry import Pairs
-from mkldnn_py.graph import logical, quirks
+from mkldnn_py.graph import logical
 from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import OPS
-from mkldnn_py.text import printable, table
+from mkldnn_py.onednn import _graph, graph_faults
+from mkldnn_py.values.dtypes import Array
+from mkldnn_py.values.geometry import Pairs
+from mkldnn_py.values.text import printable, table
 
 CPP_ERRORS = (RuntimeError, ValueError, IndexError)  # what the exceptions that oneDNN lets out become
 
@@ -35,7 +35,7 @@ class Partition:
     inputs: tuple[LogicalTensor, ...]
     outputs: tuple[LogicalTensor, ...]
     reason: str | None
-    handle: _graph.Partition | None = dataclasses.field(default=None, repr=False)
+    handle: _graph.PartitionHandle | None = dataclasses.field(default=None, repr=False)
     ports: Pairs = dataclasses.field(default=(), repr=False)  # oneDNN's id and ours for each input, with repeats
     constants: Mapping[int, Array] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -80,10 +80,10 @@ class Partitioning(Sequence[Partition]):
         self._owners = makers
 
     def _split(self, ops: Sequence[Op], fuse: bool) -> list[Partition]:
-        graph, reasons = _graph.Graph(), {}
+        graph, reasons = _graph.GraphHandle(), {}
         tensors = {x.id: x for op in ops for x in op.inputs} | {op.output.id: op.output for op in ops}
         tensors |= {x.id: x for x in self.inputs}
-        unfusable, made = set(quirks.unfusable(ops)), {op.output.id for op in ops}
+        unfusable, made = set(graph_faults.unfusable(ops)), {op.output.id for op in ops}
         real: dict[int, int] = {}  # the ids of tensors that pass a barrier, which is a wildcard that does nothing
 
         def past_barrier(x: LogicalTensor) -> LogicalTensor:

@@ -1,27 +1,37 @@
 """What all layers share: checking a call, and giving its result the right form."""
 
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mkldnn_py import _memory
 from mkldnn_py.attr import Attr
-from mkldnn_py.casts import cast, dequantize_array
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import FLOATS, FROM_NUMPY, Array, DataType, Shape, require_data_type, to_data_type
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
-from mkldnn_py.geometry import integers
-from mkldnn_py.kernels import PostOp, checked_output
-from mkldnn_py.layers import chain, integer
-from mkldnn_py.layers.chain import Call, Link
-from mkldnn_py.layers.operator import F32, Operator, can_write
+from mkldnn_py.layers import integer
+from mkldnn_py.layers.chain import NO_STEPS, Chain, bind
+from mkldnn_py.layers.operator import Operator
+from mkldnn_py.layers.shapes import CallShapes, call_shapes
 from mkldnn_py.quantization import real_values
-from mkldnn_py.record import GEOMETRY_FIELDS, Quantization, Role, make_role
 from mkldnn_py.tensor import Tensor, lay_out, read_values
+from mkldnn_py.values.arguments import integers
+from mkldnn_py.values.casts import cast, dequantize_array
+from mkldnn_py.values.dtypes import (
+    FLOATS,
+    FROM_NUMPY,
+    TO_NUMPY,
+    Array,
+    DataType,
+    Shape,
+    require_data_type,
+    to_data_type,
+)
+from mkldnn_py.values.role import GEOMETRY_FIELDS, Role, make_role
+from mkldnn_py.values.scales import Quantization
 from mkldnn_py.weights import pack_weight, weight_elements
 
-_NO_STEPS = Attr()
+_F32 = np.dtype(np.float32)
 
 
 class Explanation(NamedTuple):
@@ -62,7 +72,7 @@ class Layer:
         role = make_role(op, self._kind, source.shape, **given)
         dense = not isinstance(weight, Tensor) or (weight.role is None and not weight.desc.blocks)
         self._operator = Operator(op, pack_weight(op, source, role, quantization) if dense else weight, role, dense)
-        self._call: Call | None = None
+        self._shapes: CallShapes | None = None  # of the latest call
         self._float_weight = self.weight.data_type in FLOATS
         self._bias = self._float_bias = None
         if bias is not None:
@@ -117,17 +127,17 @@ class Layer:
     def explain(self, input_shape: Shape, attr: Attr | None = None, dtype: object = "f32") -> Explanation:
         """Tell how an input of this shape and type would be run, without running it."""
         op = self._operator.name
-        call, data_type = self._shapes(integers(input_shape, "input_shape", op)), require_data_type(dtype, op)
-        links = chain.bind(op, _checked(op, attr), call)
-        if 0 in call.dst or not self.weight.desc.size:
-            return Explanation("none", self.weight.layout, None, tuple(link[0].name for link in links), False)
+        shapes = call_shapes(op, self.role, self.weight.shape, integers(input_shape, "input_shape", op))
+        data_type = require_data_type(dtype, op)
         if data_type not in FLOATS:
             data_type = DataType.u8 if self._takes_integers() else DataType.f32
-        choice = self._operator.plan(call.src, data_type, self._bias is not None, links).choice
-        unfused = tuple(link[0].name for link in links[choice.fused :])
-        return Explanation(
-            choice.request.kernel, choice.desc.layout, choice.repack, unfused, choice.padding is not None
-        )
+        post_ops = () if attr is None else bind(op, attr, shapes).post_ops
+        choice = self._operator.prepare(shapes.src, data_type, self._bias is not None, post_ops).choice
+        names = tuple(step.name for step in post_ops)
+        if choice is None:
+            return Explanation("none", self.weight.layout, None, names, False)
+        pads_input = choice.padding is not None
+        return Explanation(choice.request.kernel, choice.desc.layout, choice.repack, names[choice.fused :], pads_input)
 
     def __call__(self, x: Any, attr: Attr | None = None, *, out: Array | None = None) -> Any:
         """Run the layer.
@@ -147,47 +157,55 @@ class Layer:
             An array with channels-last memory, of the type of a float input. Integer input gives float32, or the
             exact int32 sums if there are no scales, steps or float bias. If `attr` has a ``q_scale``, a Tensor.
         """
-        operator = self._operator
-        op = operator.name
-        attr = _checked(op, attr)
-        usual = type(x) is np.ndarray and x.dtype is F32 and self._float_weight
-        x, quantization = (x, None) if usual else self._activation(x)
-        call = self._call
-        if call is None or call.given != x.shape:
-            call = self._call = self._shapes(x.shape)
-        links = chain.bind(op, attr, call)
-        x = x.transpose(call.to_last)
-        if usual and attr.output is None:  # the same as below, in fewer steps
-            if out is None:
-                result = _memory.empty(call.dst, F32)
-                operator.run_float(x, call, self._float_bias, links, result)
-                return result.transpose(call.from_last)
-            if links and operator.accumulates(
-                x, call, self._float_bias, links, _checked_out(op, out, call, DataType.f32)
-            ):
-                return out
-        if x.dtype.kind in "iu":
-            plain = not links and quantization is None and self.weight.quantization is None
-            data_type = DataType.s32 if plain and (self._bias is None or self._bias.dtype != F32) else DataType.f32
+        operator, bias = self._operator, self._float_bias
+        x, quantization, shapes, chain, data_type = self._check(x, attr)
+        if out is None:
+            result = shapes.result_form.empty(_F32)
         else:
-            data_type = FROM_NUMPY[x.dtype]
-        final = attr.output[0] if attr.output else data_type
-        target = None if out is None else _checked_out(op, out, call, final)
-        in_place = target is not None and can_write(target, x, links)
-        result = target if target is not None and in_place else _memory.empty(call.dst, F32)
-
+            result, chain = self._destination(out, x, shapes, chain, data_type)
         if x.dtype.kind in "iu":
-            result = self._run_integer(x, quantization, call, links, result, data_type is DataType.s32)
+            result = self._run_integer(x, quantization, shapes, chain, result)
         else:
-            operator.run_float(x, call, self._float_bias, links, result)
+            prepared = operator.prepare(shapes.src, FROM_NUMPY[x.dtype], bias is not None, chain.post_ops)
+            operator.run(prepared, x, bias, result, chain.operands)
+        return _delivered(operator.name, result, shapes, data_type, attr, out)
 
-        result = cast(result, final, op)
-        if target is not None and not in_place:
-            target[...] = result
-        result = result.transpose(call.from_last)
-        if attr.output is not None:
-            return _quantized(result, call, *attr.output)
-        return result if out is None else out
+    def _check(self, x: Any, attr: Attr | None) -> tuple[Array, Quantization | None, CallShapes, Chain, DataType]:
+        """Return the input with channels-last memory, its scales, the shapes, the steps and the result's type."""
+        quantization, shapes = None, self._shapes
+        if type(x) is not np.ndarray or x.dtype is not _F32 or not self._float_weight:
+            x, quantization = self._activation(x)
+        if shapes is None or shapes.given != x.shape:
+            shapes = self._shapes = call_shapes(self._operator.name, self.role, self.weight.shape, x.shape)
+        chain = NO_STEPS if attr is None else bind(self._operator.name, attr, shapes)
+        data_type = FROM_NUMPY[x.dtype]
+        if attr is not None and attr.output is not None:
+            data_type = attr.output[0]
+        elif data_type not in FLOATS:
+            data_type = DataType.s32 if self._gives_sums(quantization, chain) else DataType.f32
+        return shapes.channels_last(x), quantization, shapes, chain, data_type
+
+    def _destination(
+        self, out: Any, x: Array, shapes: CallShapes, chain: Chain, data_type: DataType
+    ) -> tuple[Array, Chain]:
+        """Check `out`. Return it if the kernel may write straight to it, and else a new array; and the steps to run."""
+        op = self._operator.name
+        if not isinstance(out, np.ndarray) or out.dtype != data_type.to_numpy():
+            found = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
+            raise ArgumentTypeError(f"{op}: out must be an ndarray of {data_type.to_numpy()}, not {found}")
+        if out.shape != shapes.result or not out.flags.writeable:
+            raise ArgumentError(f"{op}: out must be writable and have shape {shapes.result}; it has {out.shape}")
+        if data_type is DataType.f32 and shapes.result_form.holds(out):
+            sums = x.dtype.kind not in "iu" and chain.residual is not None and _address(chain.residual) == _address(out)
+            steps = chain.summing_in_place() if sums else chain
+            if not any(np.may_share_memory(out, read) for read in (x, *steps.operands)):
+                return out, steps
+        return shapes.result_form.empty(_F32), chain
+
+    def _gives_sums(self, quantization: Quantization | None, chain: Chain) -> bool:
+        """Tell whether integer input gives the exact int32 sums, as it does if nothing in the call is a float."""
+        has_float_bias = self._bias is not None and self._bias.dtype == _F32
+        return not (chain.post_ops or quantization or self.weight.quantization or has_float_bias)
 
     def _takes_integers(self) -> bool:
         return self.weight.data_type not in FLOATS and self._kind != "conv_transpose"
@@ -218,34 +236,25 @@ class Layer:
             )
         return x, None
 
+    @functools.cached_property
+    def _integer_weight(self) -> integer.IntegerWeight:
+        return integer.IntegerWeight(self._operator.name, self.weight)
+
     def _run_integer(
-        self, x: Array, quantization: Quantization | None, call: Call, links: list[Link], result: Array, exact: bool
+        self, x: Array, quantization: Quantization | None, shapes: CallShapes, chain: Chain, result: Array
     ) -> Array:
         operator = self._operator
         x, scale, zero_point = integer.unsigned(operator.name, x, quantization)
-        if exact:
-            sums = operator.run_integer(x, zero_point, call, [], result)
+        x, weight = shapes.channels_last(x), self._integer_weight
+        if self._gives_sums(quantization, chain):
+            sums = integer.run(operator, weight, x, zero_point, shapes, NO_STEPS, result)
             sums = result.astype(np.int64) if sums is None else sums
-            return integer.to_s32(operator.name, sums if self._bias is None else sums + self._bias)
-        first: list[Link] = [(PostOp("mul", 0, 0, "channel"), (operator.integers.scales * scale).astype(F32))]
+            return integer.to_s32(operator.name, sums if self._bias is None else sums + shapes.per_channel(self._bias))
+        to_real = NO_STEPS.then_with("mul", (weight.scales * scale).astype(_F32), "channel")
         if self._float_bias is not None:
-            first.append((PostOp("add", 0, 0, "channel"), self._float_bias))
-        operator.run_integer(x, zero_point, call, first + links, result)
+            to_real = to_real.then_with("add", self._float_bias, "channel")
+        integer.run(operator, weight, x, zero_point, shapes, to_real.followed_by(chain), result)
         return result
-
-    def _shapes(self, given: Shape) -> Call:
-        op, weight = self._operator.name, self.weight.shape
-        axis = len(given) - len(weight) + 1  # of the channels
-        if self._kind == "linear":
-            if not given or given[-1] != weight[1]:
-                raise ArgumentError(f"{op}: input {given} must end in the {weight[1]} features of weight {weight}")
-        elif axis not in (0, 1):
-            raise ArgumentError(f"{op}: input {given} must have {len(weight)} axes, or one less without a batch")
-        src = (math.prod(given[:axis]), *given[axis:])
-        result = (*given[:axis], *checked_output(op, self.role.geometry, weight, src)[1:])
-        to_last = (*range(axis), *range(axis + 1, len(given)), axis)
-        from_last = (*range(axis), len(given) - 1, *range(axis, len(given) - 1))
-        return Call(given, result, src, tuple(result[k] for k in to_last), to_last, from_last)
 
     def __getstate__(self) -> dict[str, Any]:
         geometry = {name: value for name, value in self.role.to_json().items() if name in GEOMETRY_FIELDS}
@@ -260,22 +269,19 @@ class Layer:
         return f"{type(self).__name__}({self.weight!r}, bias={self._bias is not None}{geometry})"
 
 
-def _checked(op: str, attr: Attr | None) -> Attr:
-    if attr is not None and not isinstance(attr, Attr):
-        raise ArgumentTypeError(f"{op}: attr must be an Attr, not {type(attr).__name__}")
-    return _NO_STEPS if attr is None else attr
+def _address(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
 
 
-def _checked_out(op: str, out: Any, call: Call, data_type: DataType) -> Array:
-    """Return `out` with its channels last."""
-    if not isinstance(out, np.ndarray) or out.dtype != data_type.to_numpy():
-        found = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
-        raise ArgumentTypeError(f"{op}: out must be an ndarray of {data_type.to_numpy()}, not {found}")
-    if out.shape != call.result or not out.flags.writeable:
-        raise ArgumentError(f"{op}: out must be writable and have shape {call.result}; it has {out.shape}")
-    return np.asarray(out).transpose(call.to_last)
-
-
-def _quantized(values: Array, call: Call, data_type: DataType, quantization: Quantization) -> Tensor:
-    strides = [math.prod(call.dst[position + 1 :]) for position in call.from_last]
-    return lay_out(values, MemoryDesc(call.result, data_type, strides=strides), 1, False, None, quantization)
+def _delivered(op: str, result: Array, shapes: CallShapes, data_type: DataType, attr: Attr | None, out: Any) -> Any:
+    """Give a computed result its type, and put it where the caller asked for it."""
+    if result.dtype is not TO_NUMPY[data_type]:
+        result = cast(result.transpose(shapes.to_last), data_type, op).transpose(shapes.from_last)
+    if out is not None and result is not out:
+        np.asarray(out)[...] = result
+    if attr is None or attr.output is None:
+        return result if out is None else out
+    sizes = [shapes.result[axis] for axis in shapes.to_last]
+    desc = MemoryDesc(shapes.result, data_type, strides=[math.prod(sizes[place + 1 :]) for place in shapes.from_last])
+    return lay_out(result, desc, 1, False, None, attr.output[1])

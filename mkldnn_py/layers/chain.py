@@ -1,77 +1,89 @@
-"""Bind the steps of an `Attr` to one call, and run those that its kernel did not take."""
+"""`Chain`: the steps that follow one call of a layer, with their operands. Every route builds its steps here."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py import _post_ops, _runtime, cache
-from mkldnn_py.attr import BINARY, Attr, Step
-from mkldnn_py.dtypes import Array, Shape
-from mkldnn_py.errors import ArgumentError
-from mkldnn_py.kernels import PostOp
+from mkldnn_py.attr import Attr, Step
+from mkldnn_py.errors import ArgumentError, ArgumentTypeError
+from mkldnn_py.layers.shapes import CallShapes
 from mkldnn_py.reorder import contiguous
+from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.post_op import ADD, SUM, OperandKind, PostOp
 
 
-class Call(NamedTuple):
-    """The shapes of one call. Kernels see their arrays with the channel axis moved to the end."""
+class Chain(NamedTuple):
+    """Post-ops, and the operands of those that have one: float32, in the result's layout."""
 
-    given: Shape  # the caller's input
-    result: Shape  # the caller's result
-    src: Shape  # the input as (batch, channels, ...)
-    dst: Shape  # the result, channels last
-    to_last: Shape
-    from_last: Shape
+    post_ops: tuple[PostOp, ...] = ()
+    operands: tuple[Any, ...] = ()
+
+    def then(self, step: PostOp) -> "Chain":
+        """Append an activation."""
+        return Chain((*self.post_ops, step), self.operands)
+
+    def then_with(self, name: str, operand: Any, kind: OperandKind) -> "Chain":
+        """Append a function of the result and `operand`."""
+        return Chain((*self.post_ops, PostOp(name, 0, 0, kind)), (*self.operands, operand))
+
+    def followed_by(self, other: "Chain") -> "Chain":
+        """Append the steps of `other`."""
+        return Chain(self.post_ops + other.post_ops, self.operands + other.operands)
+
+    @property
+    def residual(self) -> Any:
+        """The operand that could be summed in place, which saves a pass over memory, or None."""
+        return self.operands[0] if self.post_ops[:1] == (ADD,) else None
+
+    def summing_in_place(self) -> "Chain":
+        """Return the chain for a destination that holds the `residual`, and that nothing else in the call reads."""
+        return Chain((SUM, *self.post_ops[1:]), self.operands[1:])
 
 
-Link = tuple[PostOp, Array | None]  # a step and its operand, channels last
+NO_STEPS = Chain()
 
 
-def bind(op: str, attr: Attr, call: Call) -> list[Link]:
-    """Return the links for all of `attr`, the rounding of a quantized result included."""
-    links = [(step.op, None) if step.operand is None else _bind_operand(op, step, call) for step in attr.steps]
+def operand_kind(operand: Shape, result: Shape) -> OperandKind:
+    """Tell how an operand lies against a result. Both shapes have their channels last, and as many axes."""
+    if math.prod(operand) == 1:
+        return "scalar"
+    if math.prod(operand) == operand[-1] == result[-1]:
+        return "channel"
+    if operand == result:
+        return "full"
+    return tuple((full, size != 1) for size, full in zip(operand, result, strict=True))
+
+
+def bind(op: str, attr: Attr, shapes: CallShapes) -> Chain:
+    """Return the chain for all of `attr`, the rounding of a quantized result included."""
+    if not isinstance(attr, Attr):
+        raise ArgumentTypeError(f"{op}: attr must be an Attr, not {type(attr).__name__}")
+    chain = NO_STEPS
+    for step in attr.steps:
+        chain = (
+            chain.then(step.op) if step.operand is None else chain.then_with(step.op.name, *_operand(op, step, shapes))
+        )
     if attr.output is not None:
         quantization = attr.output[1]
-        links += [(PostOp("div", operand="scalar"), np.array(quantization.scale, np.float32)), (PostOp("round"), None)]
+        chain = chain.then_with("div", np.array(quantization.scale, np.float32), "scalar").then(PostOp("round"))
         if zero_point := quantization.broadcast(0)[1].item():
-            links.append((PostOp("linear", 1, zero_point), None))
-    return links
+            chain = chain.then(PostOp("linear", 1, zero_point))
+    return chain
 
 
-def _bind_operand(op: str, step: Step, call: Call) -> Link:
-    values, name, channels = step.values(), step.op.name, call.dst[-1]
+def _operand(op: str, step: Step, shapes: CallShapes) -> tuple[Array, OperandKind]:
+    values, name, result = step.values(), step.op.name, shapes.result
     if step.per_channel:
+        channels = result[shapes.to_last[-1]]
         if values.size not in (1, channels) or values.size != max(values.shape, default=1):
             label = "slope" if name == "prelu" else "bias"
             raise ArgumentError(f"{op}: the {label} of attr needs 1 or {channels} values, not shape {values.shape}")
-    elif values.shape != call.result:
-        missing = len(call.result) - values.ndim
-        if missing < 0 or any(
-            size not in (1, full) for size, full in zip(values.shape, call.result[missing:], strict=True)
-        ):
-            raise ArgumentError(f"{op}: the operand of {name}, {values.shape}, does not broadcast to {call.result}")
+        return contiguous(values.reshape(-1)), "scalar" if values.size == 1 else "channel"
+    if values.shape != result:
+        missing = len(result) - values.ndim
+        if missing < 0 or any(size not in (1, full) for size, full in zip(values.shape, result[missing:], strict=True)):
+            raise ArgumentError(f"{op}: the operand of {name}, {values.shape}, does not broadcast to {result}")
         values = values.reshape((1,) * missing + values.shape)
-    if values.size == 1:
-        return PostOp(name, 0, 0, "scalar"), contiguous(values.reshape(1))
-    if not step.per_channel:
-        values = values.transpose(call.to_last)
-    if step.per_channel or values.size == values.shape[-1] == channels:
-        return PostOp(name, 0, 0, "channel"), contiguous(values.reshape(-1))
-    if values.shape == call.dst:
-        return PostOp(name, 0, 0, "full"), contiguous(values)
-    return PostOp(name, 0, 0, "other"), values
-
-
-def run(links: Sequence[Link], result: Array) -> None:
-    """Apply `links` in place to a contiguous, channels-last float32 array."""
-    for step, operand in links if result.size else ():
-        if operand is None:
-            key = ("eltwise", step, result.size, _runtime.thread_count())
-            kernel = cache.steps.get(key) or cache.steps.put(key, _post_ops.eltwise(step, result.size))
-            kernel.execute([result, result])
-            continue
-        with np.errstate(all="ignore"):
-            if step.name == "prelu":
-                result *= np.where(result < 0, operand, np.float32(1))
-            else:
-                BINARY[step.name](result, operand, out=result)
+    values = contiguous(values.transpose(shapes.to_last))
+    return values, operand_kind(values.shape, tuple([result[axis] for axis in shapes.to_last]))

@@ -5,14 +5,18 @@ Without VNNI a kernel adds pairs of u8 x s8 products in 16 bits, and they satura
 planes of fewer bits, which are run apart and added up in 64 bits.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from mkldnn_py.dtypes import Array, DataType
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from mkldnn_py.record import Quantization
+from mkldnn_py.layers.chain import NO_STEPS, Chain
+from mkldnn_py.layers.operator import Operator
+from mkldnn_py.layers.prepare import Prepared, steps_alone
+from mkldnn_py.layers.shapes import CallShapes
+from mkldnn_py.onednn import faults
 from mkldnn_py.tensor import Tensor
+from mkldnn_py.values.dtypes import Array, DataType
+from mkldnn_py.values.scales import Quantization
+from mkldnn_py.values.views import CHANNELS_LAST
 
 _FLOAT_EXACT = 2**24
 _PAIR_EXACT = 2**15 - 1
@@ -39,10 +43,13 @@ class IntegerWeight:
         if self.reach > _FLOAT_EXACT:
             raise UnsupportedError(f"{op}: weights that add up to more than 2**24 for one output cannot be exact")
 
-    def exact_up_to(self, kernel: str, src_type: DataType) -> int:
-        """Return the largest input for which `kernel` is exact. An f32 one serves where there is none for int8."""
-        wide_pairs = src_type is DataType.f32 or "vnni" in kernel or "amx" in kernel
-        return min(_FLOAT_EXACT // self.reach, 255 if wide_pairs else _PAIR_EXACT // (2 * self.largest))
+    def exact_up_to(self, prepared: Prepared) -> int:
+        """Return the largest input for which a kernel is exact. An f32 one serves where there is none for int8."""
+        if prepared.choice is None:
+            return 255
+        kernel = prepared.choice.request.kernel
+        saturates = prepared.src_type is DataType.u8 and faults.SATURATING_PAIRS.is_in(kernel)
+        return min(_FLOAT_EXACT // self.reach, _PAIR_EXACT // (2 * self.largest) if saturates else 255)
 
 
 def unsigned(op: str, x: Array, quantization: Quantization | None) -> tuple[Array, float, int]:
@@ -55,13 +62,42 @@ def unsigned(op: str, x: Array, quantization: Quantization | None) -> tuple[Arra
     return x.view(np.uint8) ^ np.uint8(128), scale, zero_point + 128
 
 
-def sum_by_planes(x: Array, limit: int, run: Callable[[Array], Array]) -> Array:
-    """Return the int64 result of the linear function `run`, which is exact for inputs up to `limit`."""
+def run(
+    operator: Operator,
+    weight: IntegerWeight,
+    x: Array,
+    zero_point: int,
+    shapes: CallShapes,
+    chain: Chain,
+    result: Array,
+) -> Array | None:
+    """Compute `result` from the exact sums for u8 input with channels-last memory, and from the steps of `chain`.
+
+    Return those sums too if they could not pass through a float unchanged.
+    """
+
+    def prepare(bias: bool, steps: Chain, pad_value: int) -> Prepared:
+        return operator.prepare(shapes.src, DataType.u8, bias, steps.post_ops, CHANNELS_LAST, CHANNELS_LAST, pad_value)
+
+    # oneDNN's own zero points fall to its reference kernel, so pad with ours and take it off the sums.
+    offset = -zero_point * weight.sums
+    prepared = prepare(bool(zero_point), chain, zero_point)
+    limit = weight.exact_up_to(prepared)
+    if limit >= 255 or max(int(x.max()), zero_point) <= limit:
+        operator.run(prepared, x, offset.astype(np.float32) if zero_point else None, result, chain.operands)
+        return None
+
+    limit = min(weight.exact_up_to(prepare(False, NO_STEPS, pad_value)) for pad_value in (0, zero_point))
     bits = (limit + 1).bit_length() - 1
-    total = run(x & np.uint8(2**bits - 1)).astype(np.int64)
-    for shift in range(bits, 8, bits):
-        total += run(x >> np.uint8(shift) & np.uint8(2**bits - 1)).astype(np.int64) << shift
-    return total
+    sums, mask = np.zeros_like(result, np.int64), 2**bits - 1
+    for shift in range(0, 8, bits):
+        plane, pad_value = (x >> shift) & mask, (zero_point >> shift) & mask
+        operator.run(prepare(False, NO_STEPS, pad_value), shapes.channels_last(plane), None, result, ())
+        sums += result.astype(np.int64) << shift
+    sums += shapes.per_channel(offset)
+    result[...] = sums
+    steps_alone(chain.post_ops, shapes.dst).execute(result, *chain.operands)
+    return sums
 
 
 def to_s32(op: str, sums: Array) -> Array:

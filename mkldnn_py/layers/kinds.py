@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mkldnn_py.geometry import IntsLike, PaddingLike
 from mkldnn_py.layers.base import Layer
+from mkldnn_py.values.geometry import IntsLike, PaddingLike
 
 
 class Conv(Layer):

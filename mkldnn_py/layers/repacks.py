@@ -5,20 +5,30 @@ import threading
 import warnings
 import weakref
 
-from mkldnn_py import kernels, settings
+from mkldnn_py import settings
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import Array, DataType, Shape
 from mkldnn_py.errors import RepackWarning
-from mkldnn_py.layers.planning import Choice, threads_in_words
-from mkldnn_py.record import GEOMETRY_FIELDS, Role
+from mkldnn_py.onednn import cache, layouts
+from mkldnn_py.onednn.choice import Choice, threads_in_words
 from mkldnn_py.tensor import Tensor, elements, lay_out, stored_bytes
+from mkldnn_py.values.dtypes import Array, DataType, Shape
+from mkldnn_py.values.role import GEOMETRY_FIELDS, Role
 
 _MAX_COPIES = 6  # more layouts than oneDNN has been seen to want for one weight
+_TO_THE_CALLER = 5  # from `warn`, past `Operator` and `Layer`
 
 _copies: weakref.WeakKeyDictionary[Tensor, dict[object, Array]] = weakref.WeakKeyDictionary()
 _warned: weakref.WeakValueDictionary[object, Tensor] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _forget_copies() -> None:
+    with _lock:
+        _copies.clear()
+
+
+cache.on_clear.append(_forget_copies)
 
 
 def repacked(
@@ -43,7 +53,7 @@ def repacked(
     return data, True
 
 
-def warn(op: str, weight: Tensor, role: Role, choice: Choice, src: Shape, stacklevel: int) -> None:
+def warn(op: str, weight: Tensor, role: Role, choice: Choice, src: Shape) -> None:
     """Say why a weight was repacked, and what avoids that: once for all the living weights that are stored alike."""
     retyped = choice.desc.data_type is not weight.data_type
     alike = weight.data_type, None if retyped else weight.desc.blocks
@@ -54,14 +64,14 @@ def warn(op: str, weight: Tensor, role: Role, choice: Choice, src: Shape, stackl
         f"{op} repacked its {weight.shape} weight for input {src}, and keeps the copy: {choice.repack}. "
         f"Weights like it will get no further warning. To run it as stored, {advice}.",
         RepackWarning,
-        stacklevel=stacklevel + 1,
+        stacklevel=_TO_THE_CALLER,
     )
 
 
 def _type_advice(weight: Tensor) -> str:
     advice = "store the weights as f32, with `mkldnn-py pack FILE -o OUT --dtype f32` or dtype='f32'"
     own_input = {DataType.s8: "quantized", DataType.bf16: "bf16", DataType.f16: "f16"}.get(weight.data_type)
-    if own_input and weight.role and kernels.computes_in(weight.role, weight.shape, weight.data_type):
+    if own_input and weight.role and layouts.computes_in(weight.role, weight.shape, weight.data_type):
         return f"give it {own_input} input, or {advice}"
     return advice
 

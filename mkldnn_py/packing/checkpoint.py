@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.artifact.manifest import Origin
-from mkldnn_py.casts import cast, dequantize_array
-from mkldnn_py.dtypes import Array, DataType, Shape, to_data_type
 from mkldnn_py.packing.weight import Weight
-from mkldnn_py.record import Record
 from mkldnn_py.tensor import Tensor
+from mkldnn_py.values.casts import cast, dequantize_array
+from mkldnn_py.values.dtypes import Array, DataType, Shape, to_data_type
+from mkldnn_py.values.record import Record
 
 Locate = Callable[[str], str]  # finds a file that a checkpoint names, such as a shard
 

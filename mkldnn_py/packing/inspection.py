@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from mkldnn_py import kernels
 from mkldnn_py.artifact.reader import Artifact, parts
 from mkldnn_py.artifact.writer import this_machine
-from mkldnn_py.dtypes import FLOATS, DataType
 from mkldnn_py.errors import Error
-from mkldnn_py.layers import planning
-from mkldnn_py.record import Record, Role
+from mkldnn_py.onednn.choice import LayerCall, choose
+from mkldnn_py.onednn.layouts import typical_call
+from mkldnn_py.values.dtypes import FLOATS, DataType
+from mkldnn_py.values.record import Record
+from mkldnn_py.values.role import Role
 
 
 def record_of(artifact: Artifact, name: str) -> Record | None:
@@ -48,9 +49,9 @@ def _fit(known: Record) -> dict[str, Any]:
     role = known.role
     if role is None or not known.desc.size:
         return {"runs_as_stored": None, "reason": "not packed for a layer"}
-    src = kernels.typical_call(role, known.shape)[1]
+    src = typical_call(role, known.shape)[1]
     try:
-        choices = {kind: planning.choose("inspect", known, role, src, kind) for kind in _input_types(known, role)}
+        choices = {kind: choose("inspect", known, role, LayerCall(src, kind)) for kind in _input_types(known, role)}
     except Error as error:
         return {"runs_as_stored": None, "reason": str(error)}
     if not choices:

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 from mkldnn_py.artifact import container, files, manifest, writer
 from mkldnn_py.artifact.writer import Pending
-from mkldnn_py.casts import cast
-from mkldnn_py.dtypes import FLOATS, Array, DataType, to_data_type
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.packing import outputs, plan_file, planner, precision, target
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
@@ -15,8 +13,11 @@ from mkldnn_py.packing.precision import Loss
 from mkldnn_py.packing.sources import open_source
 from mkldnn_py.packing.sources.onnx_file import InputShapes
 from mkldnn_py.packing.weight import Weight
-from mkldnn_py.record import Quantization, Record
 from mkldnn_py.tensor import Tensor, lay_out
+from mkldnn_py.values.casts import cast
+from mkldnn_py.values.dtypes import FLOATS, Array, DataType, to_data_type
+from mkldnn_py.values.record import Record
+from mkldnn_py.values.scales import Quantization
 
 _LONGEST_SCALE = 1.2345678901234567e-100  # no scale takes more digits
 
@@ -151,7 +152,8 @@ def _packed(name: str, member: Member, weight: Weight, errors: dict[str, Loss]) 
             values, quantization, errors[name] = precision.convert(
                 name, values, weight.data_type, axis, weight.reduce_range
             )
-        return lay_out(cast(values, weight.data_type, name), *known[1:5], quantization)
+        values = cast(values, weight.data_type, name)
+        return lay_out(values, known.desc, known.groups, known.transposed, known.role, quantization)
 
     if weight.reduce_range and to_data_type(member.dtype) is DataType.s8:
         raise ArgumentError(f"tensor {name!r}: reduce_range cannot narrow integers that have no scales")

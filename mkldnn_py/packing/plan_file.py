@@ -7,14 +7,15 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mkldnn_py import notation, strict_json
-from mkldnn_py.artifact import container, files
+from mkldnn_py.artifact import container, files, strict_json
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import DataType, Shape, to_data_type
 from mkldnn_py.errors import ArgumentError, PlanError
-from mkldnn_py.geometry import integer, integers, stored_shape
 from mkldnn_py.packing.weight import Weight
-from mkldnn_py.record import GEOMETRY_FIELDS, field, make_role
+from mkldnn_py.values import notation
+from mkldnn_py.values.arguments import field, integer, integers
+from mkldnn_py.values.dtypes import DataType, Shape, to_data_type
+from mkldnn_py.values.geometry import stored_shape
+from mkldnn_py.values.role import GEOMETRY_FIELDS, make_role
 
 VERSION_KEY, VERSION = "mkldnn_py_plan", 1
 _FIELDS = {"kind", "shape", "dtype", "reduce_range", "origin", "input_size", "swapped", "layout", "strides"}

@@ -6,9 +6,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mkldnn_py import strict_json
-from mkldnn_py.artifact import files
-from mkldnn_py.dtypes import FLOATS, DataType, to_data_type
+from mkldnn_py.artifact import files, strict_json
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.packing import outputs, plan_file, target
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
@@ -16,6 +14,7 @@ from mkldnn_py.packing.sources import open_source
 from mkldnn_py.packing.sources.onnx_file import InputShapes
 from mkldnn_py.packing.sources.sniff import identify
 from mkldnn_py.packing.weight import Weight, guess
+from mkldnn_py.values.dtypes import FLOATS, DataType, to_data_type
 
 Patterns = str | Sequence[str] | None
 

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py.casts import cast
-from mkldnn_py.dtypes import FLOATS, Array, DataType
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.quantization import quantize_array
-from mkldnn_py.record import Quantization
+from mkldnn_py.values.casts import cast
+from mkldnn_py.values.dtypes import FLOATS, Array, DataType
+from mkldnn_py.values.scales import Quantization
 
 
 class Loss(NamedTuple):

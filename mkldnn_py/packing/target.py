@@ -6,13 +6,14 @@ import reprlib
 import subprocess
 import sys
 
-from mkldnn_py import limits, settings
+from mkldnn_py import settings
 from mkldnn_py.artifact.writer import this_machine
 from mkldnn_py.errors import ArgumentError, Error, UnsupportedError
-from mkldnn_py.geometry import integer
 from mkldnn_py.packing import plan_file
 from mkldnn_py.packing.plan_file import Plan
 from mkldnn_py.packing.weight import Weight
+from mkldnn_py.values import limits
+from mkldnn_py.values.arguments import integer
 
 _ISAS = (
     *("sse41", "avx", "avx2", "avx2_vnni", "avx2_vnni_2"),

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from mkldnn_py.artifact import container, files, load
-from mkldnn_py.casts import cast
-from mkldnn_py.dtypes import Array, DataType
 from mkldnn_py.errors import ArgumentError, ArtifactError
 from mkldnn_py.packing import outputs
 from mkldnn_py.packing.checkpoint import Member
 from mkldnn_py.packing.packer import oriented
 from mkldnn_py.packing.sources import artifact_file, open_source
 from mkldnn_py.quantization import quantize_array
+from mkldnn_py.values.casts import cast
+from mkldnn_py.values.dtypes import Array, DataType
 
 
 def unpack(artifact: files.PathLike, output: files.PathLike) -> None:

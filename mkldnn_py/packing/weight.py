@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.dtypes import DataType, Shape
-from mkldnn_py.kernels import weight_layout
-from mkldnn_py.record import Role, make_role
+from mkldnn_py.onednn.layouts import weight_layout
+from mkldnn_py.values.dtypes import DataType, Shape
+from mkldnn_py.values.role import Role, make_role
 
 
 class Weight(NamedTuple):

@@ -1,28 +1,26 @@
-"""Fold a batch norm into the convolution before it."""
+"""Fold a batch norm into the convolution before it, given torch's tensors."""
 
-import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-
-class Norm(NamedTuple):
-    """A batch norm in inference."""
-
-    weight: torch.Tensor | None
-    bias: torch.Tensor | None
-    mean: torch.Tensor
-    variance: torch.Tensor
-    epsilon: float
+from mkldnn_py.values import batch_norm
 
 
 def fold(
-    weight: torch.Tensor, bias: torch.Tensor | None, norm: Norm, groups: int, transposed: bool
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    norm: Sequence[torch.Tensor | None],
+    epsilon: float,
+    groups: int,
+    transposed: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the f32 weight and bias of a convolution that includes `norm`."""
-    factor = (norm.variance.double() + norm.epsilon).rsqrt() * (1 if norm.weight is None else norm.weight)
-    shift = ((0 if bias is None else bias) - norm.mean.double()) * factor
-    shape = weight.shape
-    grouped = weight.float().reshape(groups, shape[0] // groups, shape[1], math.prod(shape[2:]))
-    factor = factor.float().view(groups, *((1, -1) if transposed else (-1, 1)), 1)
-    return (grouped * factor).reshape(shape), (shift + (0 if norm.bias is None else norm.bias)).float()
+    """Return the f32 weight and bias of a convolution that includes `norm`: a weight, bias, mean and variance."""
+    scale, shift = batch_norm.BatchNorm._make([*map(_values, norm), epsilon]).scale_and_shift()
+    new_weight, new_bias = batch_norm.fold(_values(weight), _values(bias), scale, shift, groups, transposed)
+    return torch.from_numpy(new_weight), torch.from_numpy(new_bias)
+
+
+def _values(tensor: torch.Tensor | None) -> Any:
+    return None if tensor is None else tensor.detach().float().numpy()

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from mkldnn_py import _dlpack
-from mkldnn_py.dtypes import Array, DataType, to_data_type
 from mkldnn_py.errors import ArgumentTypeError
+from mkldnn_py.onednn import _dlpack
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor, to_dense
+from mkldnn_py.values.dtypes import Array, DataType, to_data_type
 
 FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -81,3 +81,11 @@ def in_format(value: torch.Tensor, channels_last: bool) -> torch.Tensor:
     if value.dtype is not torch.float32 or value.requires_grad or type(value) is not torch.Tensor:
         return value.contiguous()
     return torch.from_numpy(contiguous(np.asarray(value.numpy())))
+
+
+def agree(actual: list[torch.Tensor], expected: list[torch.Tensor], tolerance: float) -> bool:
+    """Tell whether two runs gave the same outputs, up to `tolerance` times their largest magnitude."""
+    if [(x.shape, x.dtype) for x in actual] != [(x.shape, x.dtype) for x in expected]:
+        return False
+    pairs = [(x.to_dense().double(), y.to_dense().double()) for x, y in zip(actual, expected, strict=True) if x.numel()]
+    return all(torch.allclose(x, y, 0, tolerance * float(y.nan_to_num(0, 0, 0).abs().max()), True) for x, y in pairs)

@@ -6,7 +6,6 @@ Stored sets are never rewritten. Their pickles name `Block` in this module.
 import pickle
 from pathlib import Path
 
-import numpy as np
 import torch
 from contents import DENSE, SCALES, X, values
 from torch import nn

@@ -51,4 +51,4 @@ def write(folder):
 
 
 if __name__ == "__main__":
-    write(Path(__file__).with_name(f"format{mk.record.FORMAT}-onednn{mk.info()['onednn']}-{mk.info()['isa']}"))
+    write(Path(__file__).with_name(f"format{mk.values.record.FORMAT}-onednn{mk.info()['onednn']}-{mk.info()['isa']}"))

@@ -147,3 +147,14 @@ def test_a_model_in_a_type_that_the_cpu_lacks_gets_one_warning(tmp_path):
     mk.pack(tmp_path / "model", tmp_path / "model", dtype="f32")
     for weight in mk.load(tmp_path / "model").values():
         assert mk.Conv(weight).explain((1, 8, 5, 5)).repack is None
+
+
+def test_clear_cache_drops_repacked_copies():
+    conv = mk.Conv(mk.reorder_conv2d_weight(np.ones((256, 256, 3, 3), np.float32)).to_layout("OIhw2i2o"))
+    x = np.ones((1, 256, 3, 3), np.float32)
+    with warnings.catch_warnings(action="ignore"):
+        conv(x)
+        before = mk.stats()["live_bytes"]
+        mk.clear_cache()
+        assert before - mk.stats()["live_bytes"] >= conv.weight.nbytes
+        assert (conv(x) == 256 * 9).all()

@@ -43,9 +43,9 @@ def test_a_packed_tensor_takes_no_more_than_its_share_of_the_header(tmp_path):
     mk.pack(many_weights(100), tmp_path / "packed", dtype="s8")
     data = (tmp_path / "packed").read_bytes()
     header = data[: 8 + int.from_bytes(data[:8], "little")]
-    assert len(header) / 100 < mk.limits.HEADER_BYTES / mk.limits.TENSORS
+    assert len(header) / 100 < mk.values.limits.HEADER_BYTES / mk.values.limits.TENSORS
     marks = sum(map(header.count, b"[]{},")) + header.count(b'"') / 2
-    assert marks / 100 < mk.limits.JSON_TOKENS / mk.limits.TENSORS
+    assert marks / 100 < mk.values.limits.JSON_TOKENS / mk.values.limits.TENSORS
 
 
 @not_sanitized

@@ -5,10 +5,10 @@ import weakref
 from typing import Any
 
 from mkldnn_py.artifact.reader import Artifact, parts, read_checked
-from mkldnn_py.dtypes import to_data_type
 from mkldnn_py.packing.checkpoint import Checkpoint, Member, tensor_member
 from mkldnn_py.packing.weight import Weight
 from mkldnn_py.tensor import Tensor, stored_bytes
+from mkldnn_py.values.dtypes import to_data_type
 
 
 def read(artifact: Artifact) -> Checkpoint:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py import limits
 from mkldnn_py.artifact import container, writer
-from mkldnn_py.dtypes import Array
 from mkldnn_py.errors import ArgumentError, Error
-from mkldnn_py.inputs import as_array
+from mkldnn_py.onednn.inputs import as_array
 from mkldnn_py.packing.checkpoint import Checkpoint, Member, tensor_member
 from mkldnn_py.tensor import Tensor, from_dense, to_record
+from mkldnn_py.values import limits
+from mkldnn_py.values.dtypes import Array
 
 _WEIGHT_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "weights", "params")
 _TRAINING_STATE = ("optim", "sched", "scaler", "rng")

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mkldnn_py.artifact import container
-from mkldnn_py.dtypes import Array
 from mkldnn_py.errors import ArgumentTypeError, SourceError
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
+from mkldnn_py.values.dtypes import Array
 
 
 def read(path: str) -> Checkpoint:

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mkldnn_py.artifact import container, files
-from mkldnn_py.dtypes import FLOATS, Array, to_data_type
 from mkldnn_py.errors import ArgumentError, SourceError, import_extra
-from mkldnn_py.geometry import integer
 from mkldnn_py.packing.checkpoint import Checkpoint, Locate, Member
 from mkldnn_py.packing.sources import onnx_graph
 from mkldnn_py.packing.weight import Weight
+from mkldnn_py.values.arguments import integer
+from mkldnn_py.values.dtypes import FLOATS, Array, to_data_type
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int]] | Sequence[int]
 

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from mkldnn_py.dtypes import DataType, Shape
 from mkldnn_py.errors import ArgumentError, Error
-from mkldnn_py.geometry import integers
 from mkldnn_py.packing.weight import Weight
-from mkldnn_py.record import Role, make_role
+from mkldnn_py.values.arguments import integers
+from mkldnn_py.values.dtypes import DataType, Shape
+from mkldnn_py.values.role import Role, make_role
 
 _KINDS = {"Conv": "conv", "ConvTranspose": "conv_transpose", "Gemm": "linear", "MatMul": "linear"}
 
 
-class Layer(NamedTuple):
+class WeightUse(NamedTuple):
     """A node that takes a weight."""
 
     op: str
@@ -33,7 +33,7 @@ def constants(graph: Any) -> Iterator[tuple[str, Any]]:
         yield from ((node.output[0], attribute.t) for attribute in node.attribute if attribute.name == "value")
 
 
-def layers(graph: Any) -> list[Layer]:
+def layers(graph: Any) -> list[WeightUse]:
     """Return the layers, with their parameters traced back through Identity nodes."""
     same: dict[str, str] = {}
     for node in _standard(graph, "Identity"):
@@ -44,7 +44,7 @@ def layers(graph: Any) -> list[Layer]:
             item.name: list(item.ints) or item.s.decode(errors="replace") or item.i for item in node.attribute
         }
         if len(node.input) > 1:
-            found.append(Layer(node.op_type, node.input[0], [same.get(n, n) for n in node.input[1:]], attributes))
+            found.append(WeightUse(node.op_type, node.input[0], [same.get(n, n) for n in node.input[1:]], attributes))
     return found
 
 
@@ -81,7 +81,7 @@ def infer_shapes(onnx: Any, model: Any, given: Any) -> dict[str, Shape]:
     return {name: shape for name, shape in shapes.items() if shape and min(shape) > 0}
 
 
-def weights(found: list[Layer], tensors: Mapping[str, Shape], shapes: Mapping[str, Shape]) -> dict[str, Weight]:
+def weights(found: list[WeightUse], tensors: Mapping[str, Shape], shapes: Mapping[str, Shape]) -> dict[str, Weight]:
     """Return how to pack each tensor that is a layer's weight. The caller fills in its type."""
     uses: dict[str, list[Weight]] = {}
     for layer in found:
@@ -106,7 +106,7 @@ def _common(uses: list[Weight]) -> Weight | None:
     return uses[0]._replace(role=role if len(set(roles)) == 1 else role._replace(input_size=None))
 
 
-def _role(layer: Layer, weight: Shape, source: Shape | None) -> Role:
+def _role(layer: WeightUse, weight: Shape, source: Shape | None) -> Role:
     kind, given, rank = _KINDS[layer.op], layer.attributes, len(weight) - 2
     if kind == "linear":
         source = source[::-1] if source and given.get("transA") else source

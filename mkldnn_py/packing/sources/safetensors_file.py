@@ -5,9 +5,9 @@ import weakref
 
 from mkldnn_py.artifact import load, manifest
 from mkldnn_py.artifact.container import Container
-from mkldnn_py.dtypes import Array
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
 from mkldnn_py.packing.sources import artifact_file
+from mkldnn_py.values.dtypes import Array
 
 
 def read(path: str) -> Checkpoint:

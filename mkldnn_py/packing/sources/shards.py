@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from mkldnn_py import strict_json
+from mkldnn_py.artifact import strict_json
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.packing.checkpoint import Checkpoint
 from mkldnn_py.packing.sources.folder import relative

@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mkldnn_py.dtypes import Array
 from mkldnn_py.errors import ArgumentError, import_extra
 from mkldnn_py.packing.checkpoint import Checkpoint
 from mkldnn_py.packing.sources import mapping
+from mkldnn_py.values.dtypes import Array
 
 
 def read(path: str) -> Checkpoint:

@@ -1,5 +1,0 @@
-from typing import Any
-
-from mkldnn_py._primitive import Request
-
-def request(problem: Any) -> Request | None: ...

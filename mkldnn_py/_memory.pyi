@@ -1,9 +1,0 @@
-from typing import Any
-
-import numpy as np
-
-from mkldnn_py.dtypes import Array, Shape
-
-def empty(shape: Shape, dtype: np.dtype[Any]) -> Array: ...
-def trim() -> None: ...
-def live_bytes() -> int: ...

@@ -1,0 +1,160 @@
+"""Prepare one call of a layer: from shapes, types and layouts to a routine that runs on pointers."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mkldnn_py.onednn import kernels
+from mkldnn_py.onednn._loops import Copy, Elementwise, Fill
+from mkldnn_py.onednn._routine import Routine
+from mkldnn_py.onednn.choice import Choice, LayerCall, choose, choose_as_stored
+from mkldnn_py.onednn.layouts import placement
+from mkldnn_py.onednn.problem import checked_output
+from mkldnn_py.onednn.sequences import Place, SequenceBuilder
+from mkldnn_py.values.dtypes import DataType, Shape
+from mkldnn_py.values.post_op import ADD, SUM, PostOp
+from mkldnn_py.values.record import Record
+from mkldnn_py.values.role import Role
+from mkldnn_py.values.views import CHANNELS_LAST, View, dense
+
+_SRC, _WEIGHTS, _BIAS, _DST, _FIRST_OPERAND = range(5)
+_FLOATS = [np.dtype(np.float32)] * 3
+
+
+class Prepared(NamedTuple):
+    """An immutable way to run a call. It holds no weights, so equal layers share it.
+
+    The routine takes the source, the weights, the bias, the destination, and then each operand of the post-ops.
+    """
+
+    routine: Routine
+    call: LayerCall
+    src_type: DataType  # what the source must be cast to
+    choice: Choice | None = None  # None if there is nothing to multiply
+    placement: object = None  # of the weights that it reads
+
+
+def prepare(op: str, weight: Record, role: Role, call: LayerCall) -> Prepared:
+    """Prepare any call. Activations that no kernel takes as they lie go through channels-last copies."""
+    dst = checked_output(op, role.geometry, weight.shape, call.src)
+    if 0 in dst or not weight.desc.size:
+        return _without_products(call, dst)
+    if (call.src_layout, call.dst_layout) == (CHANNELS_LAST, CHANNELS_LAST):
+        choice: Choice | None = choose(op, weight, role, call)
+    else:
+        choice = choose_as_stored(op, weight, role, call)
+    if choice is None or not takes_as_it_lies(choice, call):
+        return _through_copies(op, weight, role, call, dst)
+    return around_kernel(choice, role, call, dst)
+
+
+def takes_as_it_lies(choice: Choice, call: LayerCall) -> bool:
+    """Tell whether the steps of `call` that `choice` leaves over can run on the destination."""
+    unfused = call.post_ops[choice.fused :]
+    return SUM not in unfused and (call.dst_layout == CHANNELS_LAST or all(step.is_fusable for step in unfused))
+
+
+def around_kernel(choice: Choice, role: Role, call: LayerCall, dst: Shape) -> Prepared:
+    """Pad the source if need be, run the kernel, and then the steps that it did not fuse."""
+    sequence, operands = _start(call.post_ops)
+    source = Place(_SRC)
+    if choice.padding is not None:
+        itemsize = choice.src_type.to_numpy().itemsize
+        sizes = [size + sum(pair) for size, pair in zip(call.src[2:], choice.padding, strict=True)]
+        padded = dense((*call.src[:2], *sizes), call.src_layout)
+        inside = padded.window((0, 0, *(before for before, _ in choice.padding)), call.src)
+        source = sequence.temporary(nbytes := math.prod(padded.shape) * itemsize)
+        sequence.add(Fill(nbytes, call.pad_value), source)
+        sequence.add(Copy(dense(call.src, call.src_layout), inside, itemsize), Place(_SRC), source)
+    bias = [Place(_BIAS)] if call.bias else []
+    fused = [place for place in operands[: choice.fused] if place is not None]
+    sequence.add(kernels.generate(choice.request), source, Place(_WEIGHTS), *bias, Place(_DST), *fused)
+    _add_steps(
+        sequence, call.post_ops[choice.fused :], operands[choice.fused :], dense(dst, call.dst_layout), Place(_DST)
+    )
+    place = placement(choice.desc, role.groups, role.geometry.transposed)
+    return Prepared(sequence.finish(), call, choice.src_type, choice, place)
+
+
+def steps_alone(post_ops: tuple[PostOp, ...], dst: Shape) -> Routine:
+    """Return a routine that applies `post_ops` to a channels-last result. It takes that, then their operands."""
+    sequence, operands = _start(post_ops, first_operand=1)
+    _add_steps(sequence, post_ops, operands, dense(dst, CHANNELS_LAST), Place(0))
+    return sequence.finish()
+
+
+def _through_copies(op: str, weight: Record, role: Role, call: LayerCall, dst: Shape) -> Prepared:
+    """Run the call with channels-last activations, and with an addition in place of a sum into the destination."""
+    post_ops = tuple(ADD if step == SUM else step for step in call.post_ops)
+    inner = prepare(
+        op, weight, role, call._replace(post_ops=post_ops, src_layout=CHANNELS_LAST, dst_layout=CHANNELS_LAST)
+    )
+    sequence, operands = _start(call.post_ops)
+
+    def channels_last(place: Place, shape: Shape, layout: int, itemsize: int = 4) -> Place:
+        if layout == CHANNELS_LAST:
+            return place
+        copy = sequence.temporary(math.prod(shape) * itemsize)
+        sequence.add(Copy(dense(shape, layout), dense(shape, CHANNELS_LAST), itemsize), place, copy)
+        return copy
+
+    source = channels_last(Place(_SRC), call.src, call.src_layout, inner.src_type.to_numpy().itemsize)
+    given = [
+        channels_last(place or Place(_DST), dst, call.dst_layout) if step.operand == "full" else place
+        for step, place in zip(post_ops, operands, strict=True)
+    ]
+    direct = call.dst_layout == CHANNELS_LAST and SUM not in call.post_ops
+    result = Place(_DST) if direct else sequence.temporary(4 * math.prod(dst))
+    sequence.add(inner.routine, source, Place(_WEIGHTS), Place(_BIAS), result, *filter(None, given))
+    if not direct:
+        sequence.add(Copy(dense(dst, CHANNELS_LAST), dense(dst, call.dst_layout), 4), result, Place(_DST))
+    return inner._replace(routine=sequence.finish(), call=call)
+
+
+def _without_products(call: LayerCall, dst: Shape) -> Prepared:
+    """An empty weight leaves the bias and the steps. An empty result leaves nothing."""
+    sequence, operands = _start(call.post_ops)
+    result, post_ops = dense(dst, call.dst_layout), call.post_ops
+    if 0 not in dst:
+        if post_ops[:1] == (SUM,):
+            post_ops, operands = post_ops[1:], operands[1:]
+        else:
+            sequence.add(Fill(4 * math.prod(dst), 0), Place(_DST))
+        if call.bias:
+            post_ops, operands = (PostOp("add", operand="channel"), *post_ops), [Place(_BIAS), *operands]
+        _add_steps(sequence, post_ops, operands, result, Place(_DST))
+    return Prepared(sequence.finish(), call, call.src_type)
+
+
+def _start(
+    post_ops: tuple[PostOp, ...], first_operand: int = _FIRST_OPERAND
+) -> tuple[SequenceBuilder, list[Place | None]]:
+    """Return an empty sequence with a layer's arguments, and the operand of each post-op among them."""
+    slots = itertools.count(first_operand)
+    operands = [None if step.operand is None else Place(next(slots)) for step in post_ops]
+    return SequenceBuilder(next(slots)), operands
+
+
+def _add_steps(
+    sequence: SequenceBuilder, steps: tuple[PostOp, ...], operands: list[Place | None], result: View, at: Place
+) -> None:
+    """Apply `steps` to the result `at` a place, in place."""
+    for step, operand in zip(steps, operands, strict=True):
+        if operand is None:
+            sequence.add(kernels.activation(step, math.prod(result.shape)), at, at)
+        else:
+            target, other = _views(step, result)
+            sequence.add(Elementwise(step.name, [target, target, other], _FLOATS), at, at, operand)
+
+
+def _views(step: PostOp, result: View) -> tuple[View, View]:
+    """Return views of the result and of the operand of `step` that have one shape."""
+    if isinstance(step.operand, tuple):
+        shape = tuple(size for size, _ in step.operand)
+        return dense(shape), dense(tuple(size if varies else 1 for size, varies in step.operand)).broadcast(shape)
+    if step.operand == "full":
+        return result, result
+    strides = [int(axis == 1 and step.operand == "channel") for axis in range(len(result.shape))]
+    return result, View(result.shape, tuple(strides))

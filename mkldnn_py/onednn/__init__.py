@@ -1,0 +1,1 @@
+"""The native code, the choice of kernel, the caches, and the ways around oneDNN's faults."""

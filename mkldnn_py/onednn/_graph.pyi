@@ -1,0 +1,26 @@
+from collections.abc import Iterable
+from typing import Any, final
+
+from mkldnn_py.values.dtypes import Array, Shape
+
+KINDS: dict[str, int]
+
+def flush_constants() -> None: ...
+
+@final
+class GraphHandle:
+    def add(
+        self, id: int, kind: str, inputs: Iterable[Any], outputs: Iterable[Any], attributes: dict[str, Any]
+    ) -> bool: ...
+    def partition(self, fuse: bool) -> list[PartitionHandle]: ...
+
+@final
+class PartitionHandle:
+    def describe(self) -> tuple[bool, list[int], list[int], list[int]]: ...
+    def compile(self, inputs: list[Any], outputs: list[Any], sources: list[Array | int]) -> Kernel: ...
+
+@final
+class Kernel:
+    def outputs(self) -> list[tuple[Shape, Shape | int, int]]: ...
+    def overwritable(self) -> list[int]: ...
+    def execute(self, overwrite: int | None, buffers: list[Array]) -> list[Array]: ...

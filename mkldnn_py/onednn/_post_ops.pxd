@@ -1,0 +1,4 @@
+cimport mkldnn_py.onednn._primitive as primitive
+
+
+cdef int attach(primitive.Request request, problem) except -1

@@ -1,0 +1,94 @@
+"""The kernels that oneDNN has for a problem, less those with a known fault."""
+
+import itertools
+from collections.abc import Iterator
+
+from mkldnn_py import _conv
+from mkldnn_py.descriptor import MemoryDesc
+from mkldnn_py.onednn import _linear, _post_ops, _runtime, cache, faults
+from mkldnn_py.onednn._primitive import Primitive, Request
+from mkldnn_py.onednn.problem import Problem
+from mkldnn_py.values import limits
+from mkldnn_py.values.dtypes import DataType, Shape
+from mkldnn_py.values.post_op import PostOp
+
+_MANY_ROWS = 64
+_MAX_KEPT = 4096  # past this, such kernels run their steps apart, and leak only for a new width
+_kept: dict[object, Primitive] = {}
+
+
+def is_reference(kernel: str) -> bool:
+    """Tell whether `kernel` is one of oneDNN's reference loops, which are thousands of times slower."""
+    return "ref" in kernel
+
+
+def linear_prefers_conv(rows: int) -> bool:
+    """Tell whether to run an f32 linear layer as a 1x1 convolution, which old oneDNN does up to a third faster."""
+    return rows >= _MANY_ROWS and _runtime.ONEDNN < (3, 12)
+
+
+def candidates(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
+    """Yield oneDNN's first choice of kernel, then the general one, each with the layout that it wants.
+
+    The request stands at that kernel only until the next is taken.
+    """
+    if problem.stride:
+        return _walk(problem, (-2,) if problem.one_dimensional else ())
+    found = _walk(problem, ())
+    rows, features = problem.src
+    if not linear_prefers_conv(rows) or problem.weight_type is not DataType.f32 or problem.offered:
+        return found
+    shapes = (1, features, 1, rows), (*problem.weights, 1, 1), (1, problem.dst[1], 1, rows)
+    as_conv = Problem(*shapes, (1, 1), (1, 1), ((0, 0), (0, 0)), False, False)
+    as_conv = as_conv._replace(bias=problem.bias, post_ops=problem.post_ops)
+    fits = 4 * rows * max(problem.weights) <= limits.SAMPLE_BYTES
+    best = itertools.islice(_walk(as_conv, (-2, -1)), int(fits))
+    return itertools.chain((choice for choice in best if choice[0].kernel.startswith("brg")), found)
+
+
+def _walk(problem: Problem, added_axes: Shape) -> Iterator[tuple[Request, MemoryDesc]]:
+    request, first = (_conv if problem.stride else _linear).request(problem), True
+    while request is not None and (first or not is_reference(request.kernel)):
+        general = request.kernel.startswith("jit")
+        if (first or general) and _is_sound(request.kernel, problem) and (desc := request.weights) is not None:
+            yield request, _without(desc, added_axes) if added_axes else desc
+            if general:
+                return
+            first = False
+        if not request.advance():
+            return
+
+
+def _is_sound(kernel: str, problem: Problem) -> bool:
+    full = len(_kept) >= _MAX_KEPT and _leaks(kernel, problem) and _kept_key(kernel, problem) not in _kept
+    return not full and not faults.spoils(kernel, problem)
+
+
+def _leaks(kernel: str, problem: Problem) -> bool:
+    return bool(problem.post_ops) and faults.CODE_NEVER_FREED.is_in(kernel)
+
+
+def _kept_key(kernel: str, problem: Problem) -> object:
+    return kernel, problem, _runtime.thread_count()
+
+
+def generate(request: Request) -> Primitive:
+    """Return the kernel that `request` stands at. One that would leak each time is made once only."""
+    if not _leaks(request.kernel, request.problem):
+        return request.compile()
+    key = _kept_key(request.kernel, request.problem)
+    return _kept.get(key) or _kept.setdefault(key, request.compile())
+
+
+def activation(step: PostOp, count: int) -> Primitive:
+    """Return the kernel that applies an activation to `count` floats. It takes a source and a destination."""
+    key = (step, count, _runtime.thread_count())
+    kernel: Primitive | None = cache.steps.get(key)
+    return kernel or cache.steps.put(key, _post_ops.eltwise(step, count))
+
+
+def _without(desc: MemoryDesc, axes: Shape) -> MemoryDesc:
+    """Drop axes of size 1, counted from the end."""
+    kept = [axis for axis in range(len(desc.shape)) if axis - len(desc.shape) not in axes]
+    shape, strides = ([values[axis] for axis in kept] for values in (desc.shape, desc.strides))
+    return MemoryDesc(shape, desc.data_type, strides=strides, blocks=[(kept.index(axis), n) for axis, n in desc.blocks])

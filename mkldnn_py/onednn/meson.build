@@ -1,0 +1,37 @@
+arena = static_library('arena', 'native/arena.cpp', dependencies: libraries)
+copies = static_library('copies', 'native/strided_copy.cpp', 'native/transpose.cpp', dependencies: libraries)
+elementwise = static_library('elementwise', 'native/elementwise.cpp', dependencies: libraries)
+
+# From the narrowest up: of an inline function that several widths have, the linker keeps the first.
+widths = {'4': []}
+if host_machine.cpu_family() == 'x86_64'
+  widths += {
+    '8': ['-mavx2', '-mfma'],
+    '16': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mprefer-vector-width=512'],
+  }
+endif
+loops = [copies, elementwise]
+foreach lanes, flags : widths
+  loops += static_library('loops' + lanes, 'native/simd/loops.cpp',
+    cpp_args: ['-DLANES=' + lanes, '-fno-trapping-math', '-fno-math-errno'] + flags, dependencies: libraries)
+endforeach
+
+# Each extension, with the C++ that it needs.
+extensions = {
+  '_dlpack': [],
+  '_graph': [],
+  '_jit': [],
+  '_linear': [],
+  '_loops': loops,
+  '_memory': [arena],
+  '_post_ops': [],
+  '_primitive': [],
+  '_routine': [],
+  '_runtime': [],
+}
+foreach name, code : extensions
+  py.extension_module(name, name + '.pyx', link_whole: code,
+    cython_args: cython_args, dependencies: libraries, install: true, subdir: 'mkldnn_py/onednn')
+  build_only += ['onednn' / name + '.pyx', 'onednn' / name + '.pxd']
+endforeach
+build_only += ['onednn/meson.build', 'onednn/_dnnl.pxd', 'onednn/_strided.pxd']

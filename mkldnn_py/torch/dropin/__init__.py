@@ -1,0 +1,1 @@
+"""`to_mkldnn`, and saving and loading what it returns."""

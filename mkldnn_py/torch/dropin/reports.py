@@ -1,0 +1,35 @@
+"""What a conversion did."""
+
+from typing import NamedTuple, final
+
+from torch import nn
+
+from mkldnn_py.errors import ArgumentError
+from mkldnn_py.values.text import table
+
+ATTRIBUTE = "_mkldnn_py_report"
+
+
+class Line(NamedTuple):
+    """One module. `action` is converted, folded, fused or left."""
+
+    name: str
+    action: str
+    detail: str
+
+
+@final
+class ConversionReport(tuple[Line, ...]):
+    """Lines of ``(name, action, detail)`` that print as a table."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return table(Line._fields, [(line.name or "(model)", *line[1:]) for line in self])
+
+
+def report(model: nn.Module) -> ConversionReport:
+    """Return what `to_mkldnn` converted, folded, fused or left in `model`, and why."""
+    if not hasattr(model, ATTRIBUTE):
+        raise ArgumentError(f"this {type(model).__name__} did not come from mkldnn_py.torch.to_mkldnn or load")
+    return ConversionReport(Line(*line) for line in getattr(model, ATTRIBUTE))
