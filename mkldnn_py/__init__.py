@@ -33,7 +33,8 @@ from mkldnn_py.weights import (
 )
 
 if TYPE_CHECKING:
-    from mkldnn_py.packing import pack, plan, unpack, verify
+    from mkldnn_py.network import Network
+    from mkldnn_py.packing import compile_network, pack, plan, unpack, verify
 
 __version__ = _VERSION
 
@@ -53,6 +54,7 @@ __all__ = [
     "Error",
     "Linear",
     "MemoryDesc",
+    "Network",
     "PlanError",
     "Quantization",
     "RepackWarning",
@@ -61,6 +63,7 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "clear_cache",
+    "compile_network",
     "dense_to_mkldnn",
     "dequantize",
     "from_buffer",
@@ -92,9 +95,11 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        # A process that only serves has no use for the checkpoint readers.
+        # A process that only serves has no use for the checkpoint readers, nor one that only packs for networks.
         if name in __all__:
-            return getattr(importlib.import_module("mkldnn_py.packing"), name)
+            return getattr(
+                importlib.import_module("mkldnn_py.network" if name == "Network" else "mkldnn_py.packing"), name
+            )
         if name in _old_names.MOVED:
             return importlib.import_module(f"mkldnn_py.{name}")
         raise AttributeError(f"module 'mkldnn_py' has no attribute {name!r}")

@@ -1,7 +1,9 @@
 """Exceptions and warnings. Each error is an `Error` and also the builtin that fits it."""
 
 import importlib
+from collections.abc import Iterable
 from types import ModuleType
+from typing import Self
 
 from mkldnn_py.values.text import abridged
 
@@ -12,9 +14,20 @@ class Error(Exception):
     def __init__(self, *args: object) -> None:
         super().__init__(*[abridged(arg) if isinstance(arg, str) else arg for arg in args])
 
+    @classmethod
+    def listing(cls, heading: str, items: Iterable[str]) -> Self:
+        """Return an error that lists `items`. Each is kept short, and none is left out."""
+        error = cls()
+        error.args = (f"{abridged(heading)}: {'; '.join(map(abridged, items))}",)
+        return error
+
 
 class ArgumentError(Error, ValueError):
     """An argument has a value that cannot work."""
+
+
+class OutOfRangeError(ArgumentError, IndexError):
+    """An index that a network computed, or was given, lies outside its axis."""
 
 
 class ArgumentTypeError(Error, TypeError):

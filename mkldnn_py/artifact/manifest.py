@@ -53,6 +53,7 @@ class Manifest(NamedTuple):
     items: dict[str, Item]
     aliases: dict[str, str]
     extensions: dict[str, Any]
+    requires: tuple[str, ...] = ()  # the extensions that a reader must not ignore
 
 
 def packed_entry(known: Record) -> Entry:
@@ -66,7 +67,7 @@ def encode(manifest: Manifest, entries: Mapping[str, Entry], metadata: Mapping[s
         {
             "header_checksum": NO_CHECKSUM,
             "format": record.FORMAT,
-            "requires": [],
+            "requires": manifest.requires,
             "packed_by": manifest.packed_by,
             "aliases": manifest.aliases,
             "extensions": manifest.extensions,
@@ -83,7 +84,7 @@ def decode(file: Container) -> Manifest:
     if KEY not in file.metadata:
         raise ArgumentError("it is plain safetensors, not an artifact; make one with `mkldnn-py pack`")
     data = strict_json.loads(file.metadata[KEY])
-    record.check_format(data)
+    record.check_format(data, (record.NETWORK,))
     digits = _checksum(data, "header_checksum")
     if record.checksum(file.header.replace(digits.encode(), NO_CHECKSUM.encode(), 1)) != digits:
         raise ArgumentError(
@@ -104,7 +105,8 @@ def decode(file: Container) -> Manifest:
             items[name] = _decode_item(value, file.entries[name])
         except (ValueError, TypeError) as error:
             raise ArgumentError(f"tensor {name!r}: {error}") from None
-    return Manifest(field(data, "packed_by", dict), items, aliases, field(data, "extensions", dict))
+    extensions = field(data, "extensions", dict)
+    return Manifest(field(data, "packed_by", dict), items, aliases, extensions, tuple(data["requires"]))
 
 
 def _checksum(data: object, name: str) -> str:

@@ -54,6 +54,7 @@ def write(
     metadata: Mapping[str, str],
     packed_by: Mapping[str, Any] | None = None,
     extensions: Mapping[str, Any] | None = None,
+    requires: tuple[str, ...] = (),
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
     """Write `tensors` to `path`, holding one of them in memory at a time."""
@@ -64,7 +65,7 @@ def write(
     order = sorted(tensors, key=lambda name: (tensors[name].record is None, -tensors[name].entry.dtype.itemsize))
     entries = container.arrange((name, tensors[name].entry) for name in order)
     items = {name: Item(manifest.NO_CHECKSUM, tensor.record, tensor.origin) for name, tensor in tensors.items()}
-    contents = Manifest(dict(packed_by or this_machine()), items, dict(aliases), dict(extensions or {}))
+    contents = Manifest(dict(packed_by or this_machine()), items, dict(aliases), dict(extensions or {}), requires)
     start = len(manifest.encode(contents, entries, metadata, None))
     with files.replacing(path) as file:
         for name, entry in entries.items():

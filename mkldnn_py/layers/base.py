@@ -29,6 +29,7 @@ from mkldnn_py.values.dtypes import (
 )
 from mkldnn_py.values.role import GEOMETRY_FIELDS, Role, make_role
 from mkldnn_py.values.scales import Quantization
+from mkldnn_py.values.views import address_of
 from mkldnn_py.weights import pack_weight, weight_elements
 
 _F32 = np.dtype(np.float32)
@@ -196,7 +197,11 @@ class Layer:
         if out.shape != shapes.result or not out.flags.writeable:
             raise ArgumentError(f"{op}: out must be writable and have shape {shapes.result}; it has {out.shape}")
         if data_type is DataType.f32 and shapes.result_form.holds(out):
-            sums = x.dtype.kind not in "iu" and chain.residual is not None and _address(chain.residual) == _address(out)
+            sums = (
+                x.dtype.kind not in "iu"
+                and chain.residual is not None
+                and address_of(chain.residual) == address_of(out)
+            )
             steps = chain.summing_in_place() if sums else chain
             if not any(np.may_share_memory(out, read) for read in (x, *steps.operands)):
                 return out, steps
@@ -267,11 +272,6 @@ class Layer:
     def __repr__(self) -> str:
         geometry = "".join(f", {name}={value!r}" for name, value in self.__getstate__()["geometry"].items())
         return f"{type(self).__name__}({self.weight!r}, bias={self._bias is not None}{geometry})"
-
-
-def _address(array: Array) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
 
 
 def _delivered(op: str, result: Array, shapes: CallShapes, data_type: DataType, attr: Attr | None, out: Any) -> Any:

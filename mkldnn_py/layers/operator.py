@@ -3,12 +3,12 @@
 from typing import Any
 
 from mkldnn_py.layers import repacks
-from mkldnn_py.layers.prepare import Prepared, prepare
+from mkldnn_py.layers.prepare import Prepared, as_it_lies, prepare
 from mkldnn_py.onednn import _runtime, cache
 from mkldnn_py.onednn.choice import Choice, LayerCall
 from mkldnn_py.tensor import Tensor, stored_bytes, to_record
 from mkldnn_py.values.casts import cast
-from mkldnn_py.values.dtypes import TO_NUMPY, Array
+from mkldnn_py.values.dtypes import TO_NUMPY, Array, DataType
 from mkldnn_py.values.role import Role
 
 
@@ -35,25 +35,28 @@ class Operator:
             key, prepare(self.name, to_record(self.weight), self.role, LayerCall(*call))
         )
 
+    def prepare_without_copies(self, call: LayerCall) -> Prepared | None:
+        """Return the way to run a call if a kernel takes its weight and its activations as they lie."""
+        key = (self._key, _runtime.thread_count(), call, "as they lie")
+        found: tuple[Prepared | None] | None = cache.kernels.get(key)
+        return (found or cache.kernels.put(key, (as_it_lies(self.name, to_record(self.weight), self.role, call),)))[0]
+
     def run(self, prepared: Prepared, x: Array, bias: Array | None, result: Array, operands: tuple[Array, ...]) -> None:
         """Run on arrays that lie as `prepared` was told."""
-        choice, weights = prepared.choice, self._data
-        if choice is not None:
-            self.last = choice
-            if choice.repack is not None:
-                weights = self.repacked(prepared, integers=x.dtype.kind == "u")
-            if x.dtype is not TO_NUMPY[prepared.src_type]:
-                x = cast(x, prepared.src_type, self.name)
-        prepared.routine.execute(x, weights, bias, result, *operands)
+        self.last = prepared.choice or self.last
+        if x.dtype is not TO_NUMPY[prepared.src_type] and prepared.choice is not None:
+            x = cast(x, prepared.src_type, self.name)
+        prepared.routine.execute(x, self.weights_for(prepared), bias, result, *operands)
 
-    def repacked(self, prepared: Prepared, integers: bool = False) -> Array:
-        """Return the weights as `prepared` reads them, where that is not as they are stored."""
-        assert prepared.choice is not None
-        quiet = self.dense or prepared.placement == self._first_packing
-        desc, place = prepared.choice.desc, prepared.placement
-        data, new = repacks.repacked(self.weight, self.role, desc, place, integers=integers, count=not quiet)
+    def weights_for(self, prepared: Prepared) -> Array:
+        """Return the bytes that `prepared` reads: the stored ones, or a repacked copy."""
+        choice, place = prepared.choice, prepared.placement
+        if choice is None or choice.repack is None:
+            return self._data
+        quiet, integers = self.dense or place == self._first_packing, prepared.call.src_type is DataType.u8
+        data, new = repacks.repacked(self.weight, self.role, choice.desc, place, integers=integers, count=not quiet)
         if new and quiet:
             self.dense, self._first_packing = False, place
         elif new:
-            repacks.warn(self.name, self.weight, self.role, prepared.choice, prepared.call.src)
+            repacks.warn(self.name, self.weight, self.role, choice, prepared.call.src)
         return data

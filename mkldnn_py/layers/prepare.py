@@ -42,31 +42,39 @@ def prepare(op: str, weight: Record, role: Role, call: LayerCall) -> Prepared:
     if 0 in dst or not weight.desc.size:
         return _without_products(call, dst)
     if (call.src_layout, call.dst_layout) == (CHANNELS_LAST, CHANNELS_LAST):
-        choice: Choice | None = choose(op, weight, role, call)
+        choice = choose(op, weight, role, call)
+        prepared = _around_kernel(choice, role, call, dst) if _leaves_only_simple_steps(choice, call) else None
     else:
-        choice = choose_as_stored(op, weight, role, call)
-    if choice is None or not takes_as_it_lies(choice, call):
-        return _through_copies(op, weight, role, call, dst)
-    return around_kernel(choice, role, call, dst)
+        prepared = as_it_lies(op, weight, role, call)
+    return prepared or _through_copies(op, weight, role, call, dst)
 
 
-def takes_as_it_lies(choice: Choice, call: LayerCall) -> bool:
-    """Tell whether the steps of `call` that `choice` leaves over can run on the destination."""
+def as_it_lies(op: str, weight: Record, role: Role, call: LayerCall) -> Prepared | None:
+    """Prepare a call if a fast kernel takes its weight and its activations as they lie."""
+    choice = choose_as_stored(op, weight, role, call)
+    if choice is None or not _leaves_only_simple_steps(choice, call):
+        return None
+    return _around_kernel(choice, role, call, checked_output(op, role.geometry, weight.shape, call.src))
+
+
+def _leaves_only_simple_steps(choice: Choice, call: LayerCall) -> bool:
+    """Tell whether the steps of `call` that `choice` does not fuse can run on the destination."""
     unfused = call.post_ops[choice.fused :]
     return SUM not in unfused and (call.dst_layout == CHANNELS_LAST or all(step.is_fusable for step in unfused))
 
 
-def around_kernel(choice: Choice, role: Role, call: LayerCall, dst: Shape) -> Prepared:
+def _around_kernel(choice: Choice, role: Role, call: LayerCall, dst: Shape) -> Prepared:
     """Pad the source if need be, run the kernel, and then the steps that it did not fuse."""
     sequence, operands = _start(call.post_ops)
     source = Place(_SRC)
     if choice.padding is not None:
-        itemsize = choice.src_type.to_numpy().itemsize
+        filler = np.array(call.pad_value, choice.src_type.to_numpy()).tobytes()
+        itemsize = len(filler)
         sizes = [size + sum(pair) for size, pair in zip(call.src[2:], choice.padding, strict=True)]
         padded = dense((*call.src[:2], *sizes), call.src_layout)
         inside = padded.window((0, 0, *(before for before, _ in choice.padding)), call.src)
         source = sequence.temporary(nbytes := math.prod(padded.shape) * itemsize)
-        sequence.add(Fill(nbytes, call.pad_value), source)
+        sequence.add(Fill(nbytes, filler), source)
         sequence.add(Copy(dense(call.src, call.src_layout), inside, itemsize), Place(_SRC), source)
     bias = [Place(_BIAS)] if call.bias else []
     fused = [place for place in operands[: choice.fused] if place is not None]
@@ -121,7 +129,7 @@ def _without_products(call: LayerCall, dst: Shape) -> Prepared:
         if post_ops[:1] == (SUM,):
             post_ops, operands = post_ops[1:], operands[1:]
         else:
-            sequence.add(Fill(4 * math.prod(dst), 0), Place(_DST))
+            sequence.add(Fill(4 * math.prod(dst), bytes(4)), Place(_DST))
         if call.bias:
             post_ops, operands = (PostOp("add", operand="channel"), *post_ops), [Place(_BIAS), *operands]
         _add_steps(sequence, post_ops, operands, result, Place(_DST))

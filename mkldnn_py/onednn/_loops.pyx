@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy
 
 cimport mkldnn_py.onednn._routine as routine
 cimport mkldnn_py.onednn._strided as strided
@@ -19,8 +19,12 @@ cdef extern from "elementwise.h" namespace "elementwise" nogil:
         int64_t size
         int64_t strides[4]
     ctypedef void* Loop
+    struct Parameters:
+        float alpha
+        float beta
     struct Job:
         Loop loop
+        Parameters parameters
         int arrays
         int rank
         Axis axes[16]
@@ -71,23 +75,34 @@ cdef class Copy(routine.Routine):
 
 @cython.final
 cdef class Fill(routine.Routine):
-    """Sets the first `size` bytes of its one argument to `byte`."""
+    """Fills the first `size` bytes of its one argument with a `pattern`, which is the bytes of one element."""
 
-    cdef unsigned char byte
+    cdef unsigned char pattern[64]
 
-    def __cinit__(self, size, unsigned char byte):
+    def __cinit__(self, size, bytes pattern not None):
+        if len(pattern) not in (1, 2, 4, 8):
+            raise ArgumentError(f"cannot fill with elements of {len(pattern)} bytes")
         self.declare(size, True)
-        self.byte = byte
+        self.pattern = list(pattern * (64 // len(pattern)))
 
     cdef int run(self, void** pointers, char* scratch) noexcept nogil:
-        if self.arguments[0].extent:
-            memset(pointers[0], self.byte, self.arguments[0].extent)
+        cdef char* target = <char*>pointers[0]
+        cdef Py_ssize_t line, lines = self.arguments[0].extent // 64, rest = self.arguments[0].extent % 64
+        for line in range(lines):
+            memcpy(target + 64 * line, self.pattern, 64)
+        if rest:
+            memcpy(target + 64 * lines, self.pattern, rest)
         return 0
 
 
 cdef Loop loop_for(str name, dtypes) except? NULL:
     signature = " ".join([name, *[f"{dtype.kind}{dtype.itemsize}" for dtype in dtypes]])
     return find_loop(signature.encode()) if " " not in name else <Loop>NULL
+
+
+def has_loop(str name not None, dtypes):
+    """Tell whether `Elementwise` takes this function and these types."""
+    return loop_for(name, dtypes) != NULL
 
 
 @cython.final
@@ -100,8 +115,9 @@ cdef class Elementwise(routine.Routine):
     cdef Job job
     cdef int64_t starts[4]
 
-    def __cinit__(self, str name not None, views, dtypes):
+    def __cinit__(self, str name not None, views, dtypes, float alpha=0, float beta=0):
         cdef int array
+        self.job.parameters = Parameters(alpha, beta)
         self.job.loop, self.job.arrays = loop_for(name, dtypes), len(dtypes)
         if self.job.loop == NULL:
             raise ArgumentError(f"there is no loop for {name} on {dtypes}")

@@ -1,6 +1,9 @@
 from libcpp.vector cimport vector
 
 
+cdef enum:
+    INDEX_OUT_OF_RANGE = -1  # a status beside oneDNN's
+
 cdef struct Argument:
     Py_ssize_t extent  # the bytes that are used, from its pointer on
     bint written

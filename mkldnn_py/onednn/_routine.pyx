@@ -14,7 +14,7 @@ cimport mkldnn_py.onednn._jit as jit
 cimport mkldnn_py.onednn._memory as memory
 cimport mkldnn_py.onednn._runtime as runtime
 
-from mkldnn_py.errors import AllocationError, ArgumentError
+from mkldnn_py.errors import AllocationError, ArgumentError, OutOfRangeError
 from mkldnn_py.values import limits
 
 cnp.import_array()
@@ -68,6 +68,8 @@ cdef class Routine:
             status = self.run(pointers, scratch)
             runtime.leave_team(saved)
             memory.release(scratch, self.scratch_size)
+        if status == INDEX_OUT_OF_RANGE:
+            raise OutOfRangeError("an index is out of range")
         runtime.check(<c.dnnl_status_t>status, "run a kernel")
         self.generates_late = False
         return 0

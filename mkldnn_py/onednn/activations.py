@@ -1,4 +1,4 @@
-"""The one table of activations: what each means, and what oneDNN, its Graph API and torch call it."""
+"""The one table of activations: what each means, and what oneDNN, its Graph API, torch and ONNX call it."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -31,11 +31,14 @@ class Activation(NamedTuple):
     algorithm: str | None = None  # oneDNN's name, if it differs
     graph: tuple[Spelling, ...] = ()
     torch: tuple[Spelling, ...] = ()
+    onnx: tuple[Spelling, ...] = ()
 
 
 def _everywhere(name: str, meaning: Callable[..., Array], **others: Any) -> Activation:
     """Return the row of a function that has no parameters, and one name in every dialect."""
-    return Activation(meaning, graph=(Spelling(name),), torch=(Spelling(name),), **others)
+    return Activation(
+        meaning, graph=(Spelling(name),), torch=(Spelling(name),), onnx=(Spelling(name.title()),), **others
+    )
 
 
 _BOUNDS = {"min": -math.inf, "max": math.inf}
@@ -55,6 +58,7 @@ ACTIVATIONS: dict[str, Activation] = {
         (0.0,),
         graph=(Spelling("relu"), Spelling("leaky_relu", {"alpha": 0.01})),
         torch=(Spelling("relu"), Spelling("leaky_relu", {"negative_slope": 0.01})),
+        onnx=(Spelling("Relu"), Spelling("LeakyRelu", {"alpha": 0.01})),
     ),
     "clip": Activation(
         lambda x, low, high: np.minimum(np.maximum(x, low), high),
@@ -72,28 +76,33 @@ ACTIVATIONS: dict[str, Activation] = {
         (1.0,),
         graph=(Spelling("elu", {"alpha": 1}),),
         torch=(Spelling("elu", {"alpha": 1}, lambda scale=1, input_scale=1: scale == input_scale == 1),),
+        onnx=(Spelling("Elu", {"alpha": 1}),),
     ),
     "gelu_erf": Activation(
         lambda x: x * 0.5 * (1 + erf(x * math.sqrt(0.5))),
         aliases=("gelu",),
         graph=(Spelling("gelu"),),
         torch=(Spelling("gelu", only=lambda approximate="none": approximate == "none"),),
+        onnx=(Spelling("Gelu", only=lambda approximate="none": approximate == "none"),),
     ),
     "gelu_tanh": Activation(
         lambda x: x * 0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
         torch=(Spelling("gelu", only=lambda approximate="none": approximate == "tanh"),),
+        onnx=(Spelling("Gelu", only=lambda approximate="none": approximate == "tanh"),),
     ),
     "hardsigmoid": Activation(
         lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
         (1 / 6, 0.5),
         graph=(Spelling("hardsigmoid", {"alpha": 1 / 6, "beta": 0.5}, kind="hard_sigmoid"),),
         torch=(Spelling("hardsigmoid"),),
+        onnx=(Spelling("HardSigmoid", {"alpha": 0.2, "beta": 0.5}),),
     ),
     "hardswish": Activation(
         lambda x, alpha, beta: x * np.clip(alpha * x + beta, 0, 1),
         (1 / 6, 0.5),
         graph=(Spelling("hardswish", kind="hard_swish"),),
         torch=(Spelling("hardswish"),),
+        onnx=(Spelling("HardSwish"),),
     ),
     "linear": Activation(lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
     "pow": Activation(lambda x, alpha, beta: alpha * x**beta, (1.0, 1.0)),
@@ -103,8 +112,15 @@ ACTIVATIONS: dict[str, Activation] = {
         aliases=("softplus",),
         graph=(Spelling("softplus", {"beta": 1}),),
         torch=(Spelling("softplus", {"beta": 1}, lambda threshold=20: threshold >= 20),),
+        onnx=(Spelling("Softplus"),),
     ),
-    "swish": Activation(lambda x, alpha: x * sigmoid(alpha * x), (1.0,), aliases=("silu",), torch=(Spelling("silu"),)),
+    "swish": Activation(
+        lambda x, alpha: x * sigmoid(alpha * x),
+        (1.0,),
+        aliases=("silu",),
+        torch=(Spelling("silu"),),
+        onnx=(Spelling("Swish", {"alpha": 1}),),
+    ),
 }
 BY_ANY_NAME = {alias: name for name, row in ACTIVATIONS.items() for alias in (name, *row.aliases)}
 

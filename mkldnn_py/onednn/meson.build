@@ -1,6 +1,7 @@
 arena = static_library('arena', 'native/arena.cpp', dependencies: libraries)
 copies = static_library('copies', 'native/strided_copy.cpp', 'native/transpose.cpp', dependencies: libraries)
 elementwise = static_library('elementwise', 'native/elementwise.cpp', dependencies: libraries)
+indexing = static_library('indexing', 'native/indexing.cpp', dependencies: libraries)
 
 # From the narrowest up: of an inline function that several widths have, the linker keeps the first.
 widths = {'4': []}
@@ -10,22 +11,33 @@ if host_machine.cpu_family() == 'x86_64'
     '16': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mprefer-vector-width=512'],
   }
 endif
-loops = [copies, elementwise]
-foreach lanes, flags : widths
-  loops += static_library('loops' + lanes, 'native/simd/loops.cpp',
-    cpp_args: ['-DLANES=' + lanes, '-fno-trapping-math', '-fno-math-errno'] + flags, dependencies: libraries)
+# The files of native/simd that each extension needs. They are optimised even when the rest is not.
+simd = {}
+foreach name, files : {'loops': ['loops'], 'along_axis': ['along_axis', 'pooling'], 'products': ['products', 'tile']}
+  sources = []
+  foreach file : files
+    sources += 'native/simd' / file + '.cpp'
+  endforeach
+  built = []
+  foreach lanes, flags : widths
+    built += static_library(name + lanes, sources, dependencies: libraries, override_options: ['optimization=2'],
+      cpp_args: ['-DLANES=' + lanes, '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast'] + flags)
+  endforeach
+  simd += {name: built}
 endforeach
 
 # Each extension, with the C++ that it needs.
 extensions = {
+  '_along_axis': [indexing] + simd['along_axis'],
   '_dlpack': [],
   '_graph': [],
   '_jit': [],
   '_linear': [],
-  '_loops': loops,
+  '_loops': [copies, elementwise] + simd['loops'],
   '_memory': [arena],
   '_post_ops': [],
   '_primitive': [],
+  '_products': simd['products'],
   '_routine': [],
   '_runtime': [],
 }

@@ -1,7 +1,8 @@
-"""Turn checkpoints into artifacts, and back."""
+"""Turn checkpoints into artifacts and back, and ONNX models into networks."""
 
+from mkldnn_py.packing.compiler import NetworkReport, compile_network
 from mkldnn_py.packing.packer import Report, pack
 from mkldnn_py.packing.planner import plan
 from mkldnn_py.packing.unpacker import unpack, verify
 
-__all__ = ["Report", "pack", "plan", "unpack", "verify"]
+__all__ = ["NetworkReport", "Report", "compile_network", "pack", "plan", "unpack", "verify"]

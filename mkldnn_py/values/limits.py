@@ -21,3 +21,10 @@ NESTING: Final = 32
 TENSORS: Final = 100_000
 JSON_TOKENS: Final = 160 * TENSORS  # brackets, commas and strings
 HEADER_TOKENS: Final = 24 * TENSORS
+
+NODES: Final = 200_000
+PORTS: Final = 4096  # inputs of a network, and outputs
+SETTING_ELEMENTS: Final = 64  # of an input whose values may decide shapes
+FOLDED_VALUE_BYTES: Final = 16 << 20  # that folding may add for one node
+FOLDED_BYTES: Final = 256 << 20  # and for all
+BINDING_BYTES: Final = 64 << 20  # about what the bindings of one network may hold

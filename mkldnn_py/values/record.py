@@ -13,6 +13,7 @@ from mkldnn_py.values.role import Role, role_from_json
 from mkldnn_py.values.scales import Quantization, make_quantization
 
 FORMAT = 1
+NETWORK = "network"  # the feature that a compiled file requires, and the extension that holds its graph
 
 
 class Record(NamedTuple):
@@ -45,10 +46,10 @@ def record_from_json(data: object, desc: Any) -> Record:
     return Record(shape, desc, groups, transposed, None if role is None else role_from_json(role, shape), quantization)
 
 
-def check_format(data: object) -> None:
+def check_format(data: object, features: tuple[str, ...] = ()) -> None:
     """Refuse a record or header that this release cannot fully understand."""
     version = integer(field(data, "format", int), "format", "record", 1)
-    requires = field(data, "requires", list)
+    requires = [name for name in field(data, "requires", list) if name not in features]
     if version > FORMAT or requires:
         needs = f"format {version}" if version > FORMAT else f"the features {reprlib.repr(requires)}"
         raise ArtifactError(f"it needs {needs}, and this release reads format {FORMAT}; upgrade mkldnn_py")

@@ -1,15 +1,25 @@
 """`View`: where the elements of an activation lie in its buffer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
-from mkldnn_py.values.dtypes import Shape
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from mkldnn_py.values.dtypes import Array, Shape
 
 # A layout of (batch, channels, ...) is the number of channels that lie side by side: these two, 8 or 16.
 # A block must divide the channels, so that there is no padding that would have to stay zero.
 CHANNELS_LAST: Final = 0
 PLANAR: Final = 1
+_ORIGIN = np.zeros(1, np.uint8)  # with one byte for an element, its strides count elements
+
+
+def address_of(array: Array) -> int:
+    """Return where the first element of an array lies."""
+    address: int = array.__array_interface__["data"][0]
+    return address
 
 
 class View(NamedTuple):
@@ -30,6 +40,42 @@ class View(NamedTuple):
         """Return it repeated to `shape`, as NumPy would. A blocked view cannot gain axes."""
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return View(shape, (*[0] * (len(shape) - len(strides)), *strides), self.offset, self.block)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes from the outermost in memory. Those of size 1, or that are repeated, stay beside their neighbours."""
+        placed = sorted(
+            (axis for axis in range(len(self.shape)) if self._moves(axis)), key=lambda axis: -abs(self.strides[axis])
+        )
+        for axis in range(len(self.shape)):
+            if not self._moves(axis):
+                placed.insert(placed.index(axis - 1) + 1 if axis else 0, axis)
+        return placed
+
+    def _moves(self, axis: int) -> bool:
+        return self.shape[axis] > 1 and self.strides[axis] != 0
+
+    def dense_like(self, shape: Shape) -> "View":
+        """Return the dense view of another shape that has this one's blocks, or else its order of axes."""
+        if self.block > 1:
+            return dense(shape, CHANNELS_LAST if shape[1] % self.block else self.block)
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(self.order):
+            strides[axis], step = step, step * shape[axis]
+        return View(shape, tuple(strides))
+
+    def through(self, function: Callable[[Array], Array | Sequence[Array]]) -> list["View"]:
+        """Return the views that a NumPy function makes of this one, which has no blocks. It must not read elements."""
+        results = function(as_strided(_ORIGIN, self.shape, self.strides, writeable=False))
+        arrays = [results] if isinstance(results, np.ndarray) else results
+        return [View(x.shape, x.strides, self.offset + address_of(x) - address_of(_ORIGIN)) for x in arrays]
+
+    def lies_like(self, other: "View") -> bool:
+        """Tell whether each element is as far from the first in both."""
+        if self.block == other.block:
+            axes = zip(self.shape, self.strides, other.strides, strict=True)
+            return all(size == 1 or ours == theirs for size, ours, theirs in axes)
+        return all(ours == theirs for _, (ours, theirs) in joint_axes((self, other), 0))
 
 
 def dense(shape: Shape, layout: int = PLANAR) -> View:

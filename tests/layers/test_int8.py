@@ -58,3 +58,8 @@ def test_odd_groups_do_not_fall_to_the_reference_kernel():
     conv = mk.Conv(mk.quantize(np.full((9, 3, 3, 3), 63.5), 0.5), groups=3)
     assert (conv(np.full((9, 5, 5), 255, np.uint8)) == 27 * 255 * 63.5).all()
     assert "ref" not in conv.kernel
+
+
+def test_padding_stands_for_zero_where_integers_run_as_floats():
+    conv = mk.Conv(np.ones((3, 3, 1), np.int8), padding=((0, 2),), groups=3)
+    assert conv(np.full((9, 1), -5, np.int8)).tolist() == [[-15, 0, 0]] * 3

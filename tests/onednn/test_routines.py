@@ -39,7 +39,7 @@ def test_strided_loops(rng):
 
 def test_a_sequence_passes_values_through_its_workspace():
     copy, values, result = Copy(dense((4,)), dense((4,)), 1), np.arange(4, dtype=np.uint8), np.zeros(7, np.uint8)
-    calls = [(copy, [(values, 0), (None, 64)]), (Fill(2, 9), [(None, 65)]), (copy, [(None, 64), (0, 3)])]
+    calls = [(copy, [(values, 0), (None, 64)]), (Fill(2, bytes([9])), [(None, 65)]), (copy, [(None, 64), (0, 3)])]
     Sequence(1, calls).execute(result)
     assert result.tolist() == [0, 0, 0, 0, 9, 9, 3]
 
@@ -47,14 +47,14 @@ def test_a_sequence_passes_values_through_its_workspace():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: Fill(8, 0).execute(np.zeros(7, np.uint8)), "span 8 writable"),
-        (lambda: Fill(8, 0).execute(np.zeros(8, np.uint8)[::-1]), "span 8 writable"),
-        (lambda: Fill(8, 0).execute(np.frombuffer(bytes(8))), "span 8 writable"),
-        (lambda: Fill(8, 0).execute(np.array([None])), "span 8 writable"),
-        (lambda: Sequence(1, [(Fill(8, 0), [(0, 1)])]).execute(np.zeros(8, np.uint8)), "span 9 writable"),
-        (lambda: Sequence(0, [(Fill(8, 0), [(np.zeros(8), 0)])]), "cannot be written"),
-        (lambda: Sequence(1, [(Fill(8, 0), [(1, 0)])]), "no argument 1"),
-        (lambda: Sequence(1, [(Fill(8, 0), [(0, -1)])]), "offset"),
+        (lambda: Fill(8, b"x").execute(np.zeros(7, np.uint8)), "span 8 writable"),
+        (lambda: Fill(8, b"x").execute(np.zeros(8, np.uint8)[::-1]), "span 8 writable"),
+        (lambda: Fill(8, b"x").execute(np.frombuffer(bytes(8))), "span 8 writable"),
+        (lambda: Fill(8, b"x").execute(np.array([None])), "span 8 writable"),
+        (lambda: Sequence(1, [(Fill(8, b"x"), [(0, 1)])]).execute(np.zeros(8, np.uint8)), "span 9 writable"),
+        (lambda: Sequence(0, [(Fill(8, b"x"), [(np.zeros(8), 0)])]), "cannot be written"),
+        (lambda: Sequence(1, [(Fill(8, b"x"), [(1, 0)])]), "no argument 1"),
+        (lambda: Sequence(1, [(Fill(8, b"x"), [(0, -1)])]), "offset"),
         (lambda: Copy(View((4,), (-1,), 2), dense((4,)), 4), "before its array"),
     ],
 )

@@ -23,7 +23,7 @@ def test_no_argument_or_uninitialised_object_can_crash(tmp_path):
         packed, released = mk.reorder_conv2d_weight(x), memoryview(b"1234")
         released.release()
         live = [packed, packed.desc, mk.Conv(packed), mk.Attr(), graph.Graph()]
-        live += [_loops.Fill(16, 0), _memory.ArrayForm((2,), (0,))]
+        live += [_loops.Fill(16, b"x"), _memory.ArrayForm((2,), (0,))]
         blank = [kind.__new__(kind) for kind in classes]
         values = [None, 0, 1, -1, 2**70, 1.5, "abcd", "f32", b"1234", (), (2, 2), [], [None], {}, x, x[0, 0], x[:0]]
         values += [np.array([None]), np.dtype(object), released, *live, *blank]

@@ -25,7 +25,7 @@ void run(const Job &job, char *const *arrays, int threads) noexcept {
             int64_t rest = row;
             for (int axis = 1; rest; rest /= job.axes[axis++].size)
                 for (int k = 0; k < job.arrays; ++k) at[k] += rest % job.axes[axis].size * job.axes[axis].strides[k];
-            job.loop(at, part, some_rows);
+            job.loop(at, part, some_rows, job.parameters);
             first += some_rows.size;
         }
     });

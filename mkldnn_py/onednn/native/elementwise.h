@@ -15,11 +15,16 @@ struct Axis {
     int64_t strides[kMaxArrays];  // in bytes
 };
 
+struct Parameters {  // of an activation
+    float alpha, beta;
+};
+
 // Covers `rows` rows, each along `along`.
-using Loop = void (*)(char *const *arrays, const Axis &along, const Axis &rows);
+using Loop = void (*)(char *const *arrays, const Axis &along, const Axis &rows, Parameters parameters);
 
 struct Job {
     Loop loop;
+    Parameters parameters;
     int arrays, rank;     // there are at least two axes
     Axis axes[kMaxAxes];  // innermost in the result first
 };

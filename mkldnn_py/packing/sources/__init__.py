@@ -31,19 +31,26 @@ def open_source(source: Any, input_shapes: onnx_file.InputShapes | None = None) 
     if isinstance(source, Mapping):
         _refuse_shapes(input_shapes)
         return artifact_file.read(source) if isinstance(source, Artifact) else mapping.read(source)
+    path, locate, files = find_source(source)
+    return dataclasses.replace(_open_file(path, locate, input_shapes), files=files)
+
+
+def find_source(source: Any, choose: folder.Choose = folder.choose) -> tuple[str, Locate, list[str]]:
+    """Return the file that a path or an address stands for, a way to find its parts, and the list of all so found."""
     path = as_path(source, "source")
     if path.startswith(hub.SCHEME):
-        path, locate = hub.download(path)
+        path, locate = hub.download(path, choose)
     else:
-        path = folder.checkpoint_in(path) if os.path.isdir(path) else path
+        path = folder.checkpoint_in(path, choose) if os.path.isdir(path) else path
         locate = functools.partial(folder.beside, path)
-    parts: dict[str, str] = {}
+    files = [path]
 
+    @functools.cache
     def locate_part(name: str) -> str:
-        return parts.get(name) or parts.setdefault(name, locate(name))
+        files.append(locate(name))
+        return files[-1]
 
-    checkpoint = _open_file(path, locate_part, input_shapes)
-    return dataclasses.replace(checkpoint, files=[path, *parts.values()])
+    return path, locate_part, files
 
 
 def _open_file(

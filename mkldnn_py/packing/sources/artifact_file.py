@@ -5,15 +5,22 @@ import weakref
 from typing import Any
 
 from mkldnn_py.artifact.reader import Artifact, parts, read_checked
+from mkldnn_py.errors import SourceError
 from mkldnn_py.packing.checkpoint import Checkpoint, Member, tensor_member
 from mkldnn_py.packing.weight import Weight
 from mkldnn_py.tensor import Tensor, stored_bytes
 from mkldnn_py.values.dtypes import to_data_type
+from mkldnn_py.values.record import NETWORK
 
 
 def read(artifact: Artifact) -> Checkpoint:
     """Give each tensor the shape and type that it had in its source. What was left dense stays so."""
     file, contents = parts(artifact)
+    if NETWORK in contents.requires:
+        raise SourceError(
+            f"{artifact.path}: it is a compiled network, whose weights are folded and no longer its source's; "
+            "use the source, or `mkldnn-py compile` to lay it out again"
+        )
     members = {}
     for name in artifact:
         stored = contents.aliases.get(name, name)

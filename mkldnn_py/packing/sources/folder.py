@@ -2,11 +2,12 @@
 
 import os
 import reprlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
 
 from mkldnn_py.errors import ArgumentError, SourceError
 
+Choose = Callable[[str, Collection[str]], str]  # picks one of the names of the files that are somewhere
 USUAL_NAMES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -32,7 +33,15 @@ def choose(where: str, names: Collection[str]) -> str:
     raise SourceError(f"{where}: found no checkpoint in it; name the file")
 
 
-def checkpoint_in(folder: str) -> str:
+def choose_onnx(where: str, names: Collection[str]) -> str:
+    """Return the one of `names` that is the ONNX model."""
+    models = [name for name in names if name.lower().endswith(".onnx")]
+    if not models:
+        raise SourceError(f"{where}: it holds no ONNX model; compile a PyTorch one with mkldnn_py.torch.export")
+    return choose(where, models)
+
+
+def checkpoint_in(folder: str, choose: Choose = choose) -> str:
     """Return the path of the checkpoint in `folder`."""
     names = [name for name in {*os.listdir(folder), *USUAL_NAMES} if os.path.lexists(os.path.join(folder, name))]
     others = [name for name in names if not _is_artifact(os.path.join(folder, name))]  # such as an earlier output

@@ -15,14 +15,14 @@ class HubError(SourceError):
     """The hub could not be reached, or would not give the model."""
 
 
-def download(address: str) -> tuple[str, Locate]:
+def download(address: str, choose: folder.Choose = folder.choose) -> tuple[str, Locate]:
     """Fetch ``hf://owner/name[@revision][/file]``. Return its local path, and a way to fetch the files beside it."""
     match = re.fullmatch(r"([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?", address.removeprefix(SCHEME))
     if match is None:
         raise SourceError(f"{address}: an address on the hub is hf://owner/name or hf://owner/name/file")
     hub = import_extra("huggingface_hub", "hub", f"reading {address}")
     model, revision = match[1], match[2]
-    name = match[3] or folder.choose(address, _file_names(hub, address, model, revision))
+    name = match[3] or choose(address, _file_names(hub, address, model, revision))
 
     def fetch(name: str) -> str:
         try:

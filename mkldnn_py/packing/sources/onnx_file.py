@@ -18,8 +18,8 @@ from mkldnn_py.values.dtypes import FLOATS, Array, to_data_type
 InputShapes: TypeAlias = Mapping[str, Sequence[int]] | Sequence[int]
 
 
-def read(path: str, locate: Locate, input_shapes: InputShapes | None) -> Checkpoint:
-    """Return the initializers, and the Constant nodes that feed a layer, with the geometry of those layers."""
+def load_model(path: str) -> tuple[Any, Any]:
+    """Return the onnx module, and a model without its external data."""
     onnx = import_extra("onnx", "onnx", f"reading {path}")
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
@@ -27,9 +27,24 @@ def read(path: str, locate: Locate, input_shapes: InputShapes | None) -> Checkpo
         raise
     except Exception as error:  # protobuf's, whose class depends on its build
         raise ArgumentError(f"it starts like ONNX, but is damaged or something else: {error}") from None
-    graph = model.graph
     if not model.HasField("graph"):
         raise ArgumentError("it starts like ONNX, but holds no graph")
+    return onnx, model
+
+
+def tensor_values(onnx: Any, path: str, tensor: Any, locate: Locate) -> Array:
+    """Return the values of a tensor of the model at `path`, wherever they are stored."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return _inline(onnx, path, tensor)
+    shape = tuple(integer(size, "a shape", tensor.name) for size in tensor.dims)
+    entry = container.plain_entry(tensor.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), shape)
+    return _external(tensor.name, tensor, entry, locate)()
+
+
+def read(path: str, locate: Locate, input_shapes: InputShapes | None) -> Checkpoint:
+    """Return the initializers, and the Constant nodes that feed a layer, with the geometry of those layers."""
+    onnx, model = load_model(path)
+    graph = model.graph
     layers = onnx_graph.layers(graph)
     checkpoint = Checkpoint(metadata={entry.key: entry.value for entry in model.metadata_props})
     checkpoint.left_out = onnx_graph.unread_parts(graph)

@@ -1,52 +1,106 @@
-// The loops of elementwise.h. They give what NumPy gives, for NaN too.
-#include <cstring>
+// The loops of elementwise.h. They give what NumPy gives, for NaN and for integers that wrap too.
+#include <cmath>
+#include <type_traits>
 
 #include "../elementwise.h"
+#include "functions.h"
 
 namespace elementwise {
 namespace {
 
+using f4 = float;
+using i4 = int32_t;
+using i8 = int64_t;
+using u1 = uint8_t;
+using b1 = uint8_t;  // any byte but 0 is true
+
 template <class T>
-T &item(char *array, int64_t offset) {
-    return *reinterpret_cast<T *>(array + offset);
+T *at(char *array, int64_t offset = 0) {
+    return reinterpret_cast<T *>(array + offset);
 }
 
 // A row in which each operand either lies side by side (a step of 1) or is one value (0).
-template <class Function, int StepA, int StepB, class Result, class A, class B>
-void dense_row(Result *result, const A *a, const B *b, int64_t count) {
+template <class Function, int StepA, int StepB, class Result, class T>
+void dense_row(Result *result, const T *a, const T *b, int64_t count) {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) result[i] = Function()(a[i * StepA], b[i * StepB]);
 }
 
-template <class Function, class Result, class A, class B>
-void binary_loop(char *const *arrays, const Axis &along, const Axis &rows) {
-    const int64_t to = along.strides[0], from_a = along.strides[1], from_b = along.strides[2];
-    const bool dense = to == sizeof(Result), dense_a = from_a == sizeof(A), dense_b = from_b == sizeof(B);
+template <class Function, class Result, class T>
+void binary_loop(char *const *arrays, const Axis &along, const Axis &rows, Parameters) {
+    const int64_t to = along.strides[0], from_a = along.strides[1], from_b = along.strides[2], count = along.size;
+    constexpr bool kIsHot = std::is_same_v<Result, f4>;
+    const bool dense = kIsHot && to == sizeof(Result), dense_a = from_a == sizeof(T), dense_b = from_b == sizeof(T);
     for (int64_t row = 0; row < rows.size; ++row) {
         char *result = arrays[0] + row * rows.strides[0];
         char *a = arrays[1] + row * rows.strides[1], *b = arrays[2] + row * rows.strides[2];
         if (dense && dense_a && dense_b)
-            dense_row<Function, 1, 1>(&item<Result>(result, 0), &item<A>(a, 0), &item<B>(b, 0), along.size);
+            dense_row<Function, 1, 1>(at<Result>(result), at<T>(a), at<T>(b), count);
         else if (dense && dense_a && !from_b)
-            dense_row<Function, 1, 0>(&item<Result>(result, 0), &item<A>(a, 0), &item<B>(b, 0), along.size);
+            dense_row<Function, 1, 0>(at<Result>(result), at<T>(a), at<T>(b), count);
         else if (dense && !from_a && dense_b)
-            dense_row<Function, 0, 1>(&item<Result>(result, 0), &item<A>(a, 0), &item<B>(b, 0), along.size);
+            dense_row<Function, 0, 1>(at<Result>(result), at<T>(a), at<T>(b), count);
         else
-            for (int64_t i = 0; i < along.size; ++i)
-                item<Result>(result, i * to) = Function()(item<A>(a, i * from_a), item<B>(b, i * from_b));
+            for (int64_t i = 0; i < count; ++i)
+                *at<Result>(result, i * to) = Function()(*at<T>(a, i * from_a), *at<T>(b, i * from_b));
     }
 }
 
-#define BINARY(name, expression)                                \
-    struct name {                                               \
-        template <class T>                                      \
-        auto operator()(T a, T b) const { return expression; }  \
+template <class Function, class Result, class T>
+void unary_loop(char *const *arrays, const Axis &along, const Axis &rows, Parameters) {
+    const int64_t to = along.strides[0], from = along.strides[1], count = along.size;
+    for (int64_t row = 0; row < rows.size; ++row) {
+        char *result = arrays[0] + row * rows.strides[0], *x = arrays[1] + row * rows.strides[1];
+        if (to == sizeof(Result) && from == sizeof(T)) {
+#pragma omp simd
+            for (int64_t i = 0; i < count; ++i) at<Result>(result)[i] = Result(Function()(at<T>(x)[i]));
+        } else {
+            for (int64_t i = 0; i < count; ++i) *at<Result>(result, i * to) = Result(Function()(*at<T>(x, i * from)));
+        }
     }
+}
 
-BINARY(Add, a + b);
-BINARY(Sub, a - b);
-BINARY(Mul, a * b);
+template <class T>
+void where_loop(char *const *arrays, const Axis &along, const Axis &rows, Parameters) {
+    for (int64_t row = 0; row < rows.size; ++row)
+        for (int64_t i = 0; i < along.size; ++i) {
+            const auto item = [&](int k) { return arrays[k] + row * rows.strides[k] + i * along.strides[k]; };
+            *at<T>(item(0)) = *at<T>(*item(1) ? item(2) : item(3));
+        }
+}
+
+template <class Function>
+void activation_loop(char *const *arrays, const Axis &along, const Axis &rows, Parameters parameters) {
+    const Function function{splat(parameters.alpha), splat(parameters.beta)};
+    const int64_t to = along.strides[0], from = along.strides[1], length = along.size;
+    for (int64_t row = 0; row < rows.size; ++row) {
+        char *result = arrays[0] + row * rows.strides[0], *x = arrays[1] + row * rows.strides[1];
+        if (to == sizeof(f4) && from == sizeof(f4))
+            each_vector(length, [&](int64_t i, int64_t n) { store(at<f4>(result) + i, function(load(at<f4>(x) + i, n)), n); });
+        else
+            for (int64_t i = 0; i < length; ++i) *at<f4>(result, i * to) = function(splat(*at<f4>(x, i * from)))[0];
+    }
+}
+
+// Integers are added and multiplied without their sign, where overflow is defined.
+template <class T>
+auto wrapping(T value) {
+    if constexpr (std::is_integral_v<T>)
+        return std::make_unsigned_t<T>(value);
+    else
+        return value;
+}
+
+#define UNARY(name, expression) struct name { template <class T> auto operator()(T x) const { return expression; } }
+#define BINARY(name, expression) struct name { template <class T> auto operator()(T a, T b) const { return expression; } }
+#define ACTIVATION(name, expression) \
+    struct name { Vec alpha, beta; ALWAYS_INLINE Vec operator()(Vec x) const { return expression; } }
+
+BINARY(Add, wrapping(a) + wrapping(b));
+BINARY(Sub, wrapping(a) - wrapping(b));
+BINARY(Mul, wrapping(a) * wrapping(b));
 BINARY(Div, a / b);
+BINARY(Power, std::pow(a, b));
 BINARY(Min, (a < b) | (a != a) ? a : b);
 BINARY(Max, (a > b) | (a != a) ? a : b);
 BINARY(PRelu, a * (a < 0 ? b : T(1)));
@@ -56,28 +110,72 @@ BINARY(GreaterOrEqual, a >= b);
 BINARY(Greater, a > b);
 BINARY(LessOrEqual, a <= b);
 BINARY(Less, a < b);
+BINARY(And, a && b);
+BINARY(Or, a || b);
+BINARY(Xor, !a != !b);
+
+UNARY(Same, x);
+UNARY(IsTrue, x != 0);
+UNARY(Not, !x);
+UNARY(Negate, -wrapping(x));
+UNARY(IsNaN, x != x);
+UNARY(Reciprocal, 1 / x);
+UNARY(Root, std::sqrt(x));
+UNARY(Log, std::log(x));
+UNARY(Log1p, std::log1p(x));
+UNARY(Erf, std::erf(x));
+UNARY(Sin, std::sin(x));
+UNARY(Cos, std::cos(x));
+UNARY(Floor, std::floor(x));
+UNARY(Ceil, std::ceil(x));
+
+ACTIVATION(Relu, alpha[0] == 0 ? at_least(x, Vec{}) : x < 0 ? x * alpha : x);
+ACTIVATION(Clip, at_most(at_least(x, alpha), beta));
+ACTIVATION(Abs, absolute(x));
+ACTIVATION(Square, x * x);
+ACTIVATION(Linear, alpha * x + beta);
+ACTIVATION(Exp, exponential(x));
+ACTIVATION(Sigmoid, sigmoid(x));
+ACTIVATION(Tanh, hyperbolic_tangent(x));
+ACTIVATION(Swish, x * sigmoid(alpha * x));
+ACTIVATION(GeluErf, gelu(x));
+ACTIVATION(GeluTanh, x * sigmoid(x * (1.595769122f + 0.07135481627f * x * x)));
+ACTIVATION(HardSigmoid, at_most(at_least(alpha * x + beta, Vec{}), splat(1)));
+ACTIVATION(HardSwish, x * at_most(at_least(alpha * x + beta, Vec{}), splat(1)));
 
 struct Row {
     const char *signature;
     Loop loop;
 };
 
-#define ON_FLOATS(name, Function) {name " f4 f4 f4", binary_loop<Function, float, float, float>}
+#define OF_TWO(name, Function, Result, T) {name " " #Result " " #T " " #T, binary_loop<Function, Result, T>}
+#define OF_ONE(name, Function, Result, T) {name " " #Result " " #T, unary_loop<Function, Result, T>}
+#define ARITHMETIC(name, Function) \
+    OF_TWO(name, Function, f4, f4), OF_TWO(name, Function, i8, i8), OF_TWO(name, Function, i4, i4)
+#define COMPARISON(name, Function)                                                                  \
+    OF_TWO(name, Function, f4, f4), OF_TWO(name, Function, b1, f4), OF_TWO(name, Function, b1, i8), \
+        OF_TWO(name, Function, b1, i4)
+#define CASTS_FROM(T, Function) \
+    OF_ONE("cast", Function, f4, T), OF_ONE("cast", Function, i8, T), OF_ONE("cast", Function, i4, T), OF_ONE("cast", IsTrue, b1, T)
+#define WHERE(T) {"where " #T " b1 " #T " " #T, where_loop<T>}
+#define APPLY(name, Function) {name " f4 f4", activation_loop<Function>}
 
 constexpr Row kLoops[] = {
-    ON_FLOATS("add", Add),
-    ON_FLOATS("sub", Sub),
-    ON_FLOATS("mul", Mul),
-    ON_FLOATS("div", Div),
-    ON_FLOATS("min", Min),
-    ON_FLOATS("max", Max),
-    ON_FLOATS("prelu", PRelu),
-    ON_FLOATS("eq", Equal),
-    ON_FLOATS("ne", NotEqual),
-    ON_FLOATS("ge", GreaterOrEqual),
-    ON_FLOATS("gt", Greater),
-    ON_FLOATS("le", LessOrEqual),
-    ON_FLOATS("lt", Less),
+    ARITHMETIC("add", Add), ARITHMETIC("sub", Sub), ARITHMETIC("mul", Mul), ARITHMETIC("min", Min), ARITHMETIC("max", Max),
+    OF_TWO("div", Div, f4, f4), OF_TWO("power", Power, f4, f4), OF_TWO("prelu", PRelu, f4, f4),
+    COMPARISON("eq", Equal), COMPARISON("ne", NotEqual), COMPARISON("ge", GreaterOrEqual), COMPARISON("gt", Greater),
+    COMPARISON("le", LessOrEqual), COMPARISON("lt", Less),
+    OF_TWO("and", And, b1, b1), OF_TWO("or", Or, b1, b1), OF_TWO("xor", Xor, b1, b1), OF_ONE("not", Not, b1, b1),
+    WHERE(f4), WHERE(i8), WHERE(i4), WHERE(b1),
+    CASTS_FROM(i8, Same), CASTS_FROM(i4, Same), CASTS_FROM(u1, Same), CASTS_FROM(b1, IsTrue), OF_ONE("cast", IsTrue, b1, f4),
+    OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("isnan", IsNaN, b1, f4),
+    OF_ONE("reciprocal", Reciprocal, f4, f4), OF_ONE("sqrt", Root, f4, f4), OF_ONE("log", Log, f4, f4),
+    OF_ONE("erf", Erf, f4, f4), OF_ONE("sin", Sin, f4, f4), OF_ONE("cos", Cos, f4, f4), OF_ONE("floor", Floor, f4, f4),
+    OF_ONE("ceil", Ceil, f4, f4), OF_ONE("log1p", Log1p, f4, f4),
+    // These have their names in activations.py. One that is missing here runs on oneDNN's kernel.
+    APPLY("relu", Relu), APPLY("clip", Clip), APPLY("abs", Abs), APPLY("square", Square), APPLY("linear", Linear),
+    APPLY("exp", Exp), APPLY("sigmoid", Sigmoid), APPLY("tanh", Tanh), APPLY("swish", Swish), APPLY("gelu_erf", GeluErf),
+    APPLY("gelu_tanh", GeluTanh), APPLY("hardsigmoid", HardSigmoid), APPLY("hardswish", HardSwish),
 };
 
 }  // namespace

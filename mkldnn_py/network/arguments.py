@@ -1,0 +1,68 @@
+"""Check what a network is called with against its inputs."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mkldnn_py.errors import ArgumentError, ArgumentTypeError
+from mkldnn_py.network.blueprint import Port
+from mkldnn_py.reorder import contiguous
+from mkldnn_py.tensor import read_values
+from mkldnn_py.values.dtypes import Array, Shape
+
+
+def in_order(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+    """Return an array of the right type for each input."""
+    if named or len(positional) != len(ports):
+        positional = _by_name(ports, positional, named)
+    return [_array(port, value) for port, value in zip(ports, positional, strict=True)]
+
+
+def _by_name(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    given = {port.name: value for port, value in zip(ports, positional, strict=False)}
+    names, listed = [port.name for port in ports], "; ".join(map(str, ports)) or "none"
+    if len(positional) > len(ports):
+        raise ArgumentError(f"Network: {len(positional)} inputs were given, but it takes {len(ports)}: {listed}")
+    for name in named:
+        if name not in names or name in given:
+            fault = "was given twice" if name in given else "is not one of its inputs"
+            raise ArgumentError(f"Network: {reprlib.repr(name)} {fault}; it takes {listed}")
+    given |= named
+    if missing := [name for name in names if name not in given]:
+        raise ArgumentError(f"Network: input {missing[0]!r} is missing; it takes {listed}")
+    return [given[name] for name in names]
+
+
+def _array(port: Port, value: Any) -> Array:
+    if type(value) is not np.ndarray:
+        is_literal = isinstance(value, (list, tuple, int, float)) and not isinstance(value, np.generic)
+        value, scales = read_values(value, "Network", f"input {port.name!r}")
+        if scales is not None:
+            raise ArgumentTypeError(f"Network: input {port.name!r} must be {port.dtype.name}, not quantized")
+        if is_literal and (port.dtype.kind == "f" or np.array_equal(value, value.astype(port.dtype))):
+            value = value.astype(port.dtype)  # Python's numbers have no type of their own
+    if value.dtype != port.dtype:
+        if value.dtype.newbyteorder("=") != port.dtype:
+            raise ArgumentTypeError(
+                f"Network: input {port.name!r} must be {port.dtype.name}, not {value.dtype}; convert it with .astype()"
+            )
+        value = value.astype(port.dtype)
+    return contiguous(value)
+
+
+def check_shapes(ports: Sequence[Port], shapes: Mapping[str, Shape], op: str = "Network") -> None:
+    """Raise unless each of `shapes` fits its input, and each name stands for one size."""
+    meanings: dict[str, tuple[int, str]] = {}
+    for port in ports:
+        if port.shape is None or (shape := shapes.get(port.name)) is None:
+            continue
+        start = f"{op}: input {port.name!r} must be [{', '.join(map(str, port.shape))}], not {list(shape)}"
+        if len(shape) != len(port.shape):
+            raise ArgumentError(f"{start}: it needs {len(port.shape)} axes, not {len(shape)}")
+        for axis, (wanted, size) in enumerate(zip(port.shape, shape, strict=True)):
+            if isinstance(wanted, int) and wanted != size:
+                raise ArgumentError(f"{start}: axis {axis} needs the size {wanted}, not {size}")
+            if isinstance(wanted, str) and (first := meanings.setdefault(wanted, (size, port.name)))[0] != size:
+                raise ArgumentError(f"{start}: {wanted} is {first[0]} in {first[1]!r}")

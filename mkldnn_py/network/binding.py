@@ -1,0 +1,158 @@
+"""Bind a network to the shapes of its inputs: prepare every step, and join them into native segments."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mkldnn_py.errors import AllocationError, Error
+from mkldnn_py.network.blueprint import Blueprint, Node
+from mkldnn_py.network.inference import Values, failure, forms_of, infer_all
+from mkldnn_py.network.liveness import plan_arena
+from mkldnn_py.network.lowering import RULES
+from mkldnn_py.network.lowering.builder import Input, StepBuilder
+from mkldnn_py.network.ops.operation import MISTAKES, phantom
+from mkldnn_py.network.passes import attention, identities, layouts, norms, post_ops, softmax
+from mkldnn_py.network.passes.rewriting import Wiring
+from mkldnn_py.network.steps import ARENA, Action, BoundStep, Buffer, Located
+from mkldnn_py.onednn import _routine
+from mkldnn_py.values.dtypes import Array
+from mkldnn_py.values.views import dense
+
+Segment = Callable[..., None]  # takes the arena, the inputs and the outputs
+
+
+def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set[str], keeps_nan: bool) -> Wiring:
+    """Return the nodes that are left to run on inputs of these shapes, and on these values of the `settings`."""
+    values = Values(blueprint)
+    for name, x in inputs.items():
+        values.forms[name] = phantom(x.shape, x.dtype)
+        if name in settings:
+            values.learn(name, x.copy())
+    wiring = Wiring(infer_all(blueprint, values), blueprint.results, values)
+    for rule in (identities.drop, norms.recognise, softmax.recognise, attention.recognise):
+        wiring.rewrite(rule)
+    if not keeps_nan:  # oneDNN's activations make numbers of it
+        wiring.rewrite(post_ops.fuse)
+    return wiring
+
+
+class Binding:
+    """A network for one set of input shapes and one thread count. It is immutable, so threads share it."""
+
+    def __init__(self, wiring: Wiring, inputs: Sequence[str], keeps_nan: bool) -> None:
+        values = wiring.values
+        self.outputs = [phantom(values.forms[name].shape, values.forms[name].dtype) for name in wiring.results]
+        self.looks_for_nan = any(node.op in ("IsNaN", "IsInf") for node in wiring.nodes)
+        _require_memory(max([form.nbytes for form in self.outputs], default=0))
+        builder = StepBuilder(RULES, keeps_nan)
+        builder.block = layouts.block_for(wiring)
+        self.steps = [step for step in _lower(wiring, inputs, builder) if step.actions]
+        self.arena_size = plan_arena([action for step in self.steps for action in step.actions])
+        _require_memory(self.arena_size + sum(form.nbytes for form in self.outputs))
+        self._count = 1 + len(inputs) + len(self.outputs)
+        self.segments = self.segments_of(self.steps)
+        self.held_bytes = builder.held_bytes + 2000 * len(self.steps)
+
+    def segments_of(self, steps: Sequence[BoundStep]) -> list[Segment]:
+        """Join the routines of `steps`, as far as no NumPy step lies between them."""
+        segments: list[Segment] = []
+        actions = [(step.node, action) for step in steps for action in step.actions]
+        for is_native, run in itertools.groupby(actions, lambda pair: isinstance(pair[1].work, _routine.Routine)):
+            if is_native:
+                calls: Any = [(each.work, [buffer.place(offset) for buffer, offset in each.places]) for _, each in run]
+                segments.append(_routine.Sequence(self._count, calls).execute)
+            else:
+                segments += itertools.starmap(_in_numpy, run)
+        return segments
+
+
+def _require_memory(nbytes: int) -> None:
+    if nbytes > (physical := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise AllocationError(f"these inputs need {nbytes:,} bytes, and this machine has {physical:,}")
+
+
+def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[BoundStep]:
+    values, located, steps = wiring.values, {}, []
+    last_reads: dict[str, float] = {name: index for index, node in enumerate(wiring.nodes) for name in node.inputs}
+    last_reads |= dict.fromkeys(wiring.results, math.inf)
+    for slot, name in enumerate(inputs, ARENA + 1):
+        if name not in values.known:
+            form = values.forms[name]
+            located[name] = Located(Buffer(form.nbytes, slot), dense(form.shape), form.dtype)
+
+    def find(name: str, as_weight: bool = False) -> Any:
+        if as_weight and name in values.packed:
+            return values.packed[name]
+        if name not in located:
+            located[name] = builder.constant(
+                values.packed[name].to_dense() if name in values.packed else values.known[name]
+            )
+        return located[name]
+
+    for builder.position, node in enumerate(wiring.nodes):
+        builder.step = step = BoundStep(node)
+        given: list[Input] = [
+            find(name, k == 1 and node.op in post_ops.LAYERS) if name else None for k, name in enumerate(node.inputs)
+        ]
+        wanted = node.outputs[: 1 + max(k for k, name in enumerate(node.outputs) if name and name in last_reads)]
+        forms = _forms(node, values)[: len(wanted)]
+        _require_memory(0 if node.op == "Expand" else max(form.nbytes for form in forms))
+        try:
+            results = builder.lower(node.op, given, node.attributes, forms)
+        except Error:
+            raise
+        except MISTAKES as error:
+            raise failure(node, [values.forms.get(name) for name in node.inputs], error) from None
+        for name, result in zip(wanted, results, strict=False):
+            located[name] = result
+            result.buffer.read_until = max(result.buffer.read_until, last_reads.get(name, -1) if name else -1)
+        step.source, step.result = given[0] if isinstance(given[0], Located) else None, results[0]
+        steps.append(step)
+    for slot, name in enumerate(wiring.results, ARENA + 1 + len(inputs)):
+        builder.step = step = BoundStep(Node("Output", name, (name,), (), {}), source=find(name))
+        step.result = _deliver(builder, find(name), slot)
+        steps.append(step)
+    return steps
+
+
+def _forms(node: Node, values: Values) -> Sequence[Array]:
+    """Return phantoms of a node's results, those without a name included."""
+    if all(node.outputs):
+        return [values.forms[name] for name in node.outputs]
+    return forms_of(node.op, [values.forms[name] if name else None for name in node.inputs], node.attributes)
+
+
+def _deliver(builder: StepBuilder, x: Located, slot: int) -> Located:
+    """Let a result be made in the caller's array, or else copy it there."""
+    target = Located(Buffer(x.size * x.dtype.itemsize, slot), dense(x.shape), x.dtype)
+    if x.buffer.is_temporary and x.fills_buffer and x.view.lies_like(target.view):
+        x.buffer.inside = target.buffer
+    else:
+        builder.copy(x, target)
+    return target
+
+
+def _in_numpy(node: Node, action: Action) -> Segment:
+    places = [value.buffer.place(value.view.offset * value.dtype.itemsize) for value in action.values]
+
+    def segment(*arguments: Array) -> None:
+        arrays = []
+        for value, (base, offset) in zip(action.values, places, strict=True):
+            memory: Any = arguments[base] if isinstance(base, int) else base
+            strides = [stride * value.dtype.itemsize for stride in value.view.strides]
+            data = memory.reshape(-1).view(np.uint8)
+            arrays.append(
+                np.ndarray(value.shape, value.dtype, data, offset, strides)
+                if value.size
+                else np.empty(value.shape, value.dtype)
+            )
+        try:
+            action.work(*arrays)  # type: ignore[operator]
+        except MISTAKES as error:
+            raise failure(node, arrays[len(node.outputs) :], error) from None
+
+    return segment

@@ -1,0 +1,92 @@
+"""`Blueprint`: a network as a list of nodes, before any input size is known."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkldnn_py.tensor import Tensor
+from mkldnn_py.values.dtypes import Array, Shape, numpy_dtype
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+ELEMENT_TYPES = ("bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64")
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+
+
+def element_type(name: str) -> np.dtype[Any]:
+    """Return the type of this name, if networks have it."""
+    if name not in ELEMENT_TYPES:
+        raise ValueError(f"networks have no type {name!r}")
+    return numpy_dtype(name)
+
+
+class Port(NamedTuple):
+    """An input or an output of a network.
+
+    Attributes
+    ----------
+    name : str
+    dtype : numpy.dtype
+    shape : tuple of int or str, or None
+        A name stands for a size that is free. None leaves even the number of axes free.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Sequence[int | str] | None
+
+    @property
+    def type(self) -> str:
+        """The type as ONNX Runtime writes it, such as ``"tensor(float)"``."""
+        return f"tensor({_ONNX_NAMES.get(self.dtype.name, self.dtype.name)})"
+
+    def __str__(self) -> str:
+        sizes = "of any shape" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+        return f"{self.name}: {self.dtype.name} {sizes}"
+
+
+class Node(NamedTuple):
+    """One use of an op. An absent input, or an output that is not wanted, has the name ""."""
+
+    op: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+
+    def input(self, position: int) -> str:
+        """Return the name of an input, which may be absent."""
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    def __str__(self) -> str:
+        return f"{self.op} node {self.name!r}"
+
+
+class Blueprint(NamedTuple):
+    """Each node comes after those that make its inputs."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    results: tuple[str, ...]  # the value of each output
+    nodes: list[Node]
+    constants: dict[str, Array | Tensor]
+    expected: Mapping[str, Shape]  # the usual shapes of inputs, as far as they are known
+    has_finite_weights: bool = True
+
+
+def needed(nodes: Sequence[Node], results: Iterable[str]) -> list[Node]:
+    """Return the nodes that `results` depend on."""
+    wanted, kept = set(results), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            wanted.update(filter(None, node.inputs))
+            kept.append(node)
+    return kept[::-1]
+
+
+def pruned(blueprint: Blueprint) -> Blueprint:
+    """Drop the nodes and constants that no output depends on."""
+    nodes = needed(blueprint.nodes, blueprint.results)
+    read = {name for node in nodes for name in node.inputs}.union(blueprint.results)
+    constants = {name: value for name, value in blueprint.constants.items() if name in read}
+    return blueprint._replace(nodes=nodes, constants=constants)

@@ -1,0 +1,168 @@
+"""`StepBuilder`: turns nodes into routines on buffers, with copies wherever a routine needs another layout."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mkldnn_py.network.inference import evaluate, forms_of
+from mkldnn_py.network.ops import OPS
+from mkldnn_py.network.ops.operation import F32, phantom
+from mkldnn_py.network.steps import NUMPY, Action, BoundStep, Buffer, Located
+from mkldnn_py.onednn._loops import Copy
+from mkldnn_py.onednn._routine import Routine
+from mkldnn_py.tensor import Tensor
+from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, View, dense
+
+# A rule takes the builder, phantoms of the results, and then the op's inputs and attributes. It returns the results,
+# or, before it has added anything, None to leave the op to NumPy.
+Rule = Callable[..., Located | Sequence[Located] | None]
+Input = Located | Tensor | None
+
+_MOST_AXES = 8
+
+
+class StepBuilder:
+    """Adds actions to the current `step`."""
+
+    step: BoundStep
+
+    def __init__(self, rules: Mapping[str, Rule], keeps_nan: bool) -> None:
+        self._rules, self.keeps_nan = rules, keeps_nan
+        self.position = 0  # of the current node
+        self.block = 0  # of the channels of convolutions' results, if they have blocks
+        self.held_bytes = 0  # roughly, of the constants and kernels made for these shapes
+
+    def apply(self, op: str, *inputs: Input, **attributes: Any) -> Located:
+        """Add what another op needs, and return its first result."""
+        arrays = [
+            None if x is None else phantom(x.shape, x.dtype) if isinstance(x, Tensor) or x.known is None else x.known
+            for x in inputs
+        ]
+        forms = forms_of(op, arrays, attributes)[:1]
+        if (
+            all(x is None or (isinstance(x, Located) and x.known is not None) for x in inputs)
+            and forms[0].size < 1 << 16
+        ):
+            return self.constant(evaluate(op, arrays, attributes, forms)[0])
+        return self.lower(op, inputs, attributes, forms)[0]
+
+    def lower(
+        self, op: str, inputs: Sequence[Input], attributes: Mapping[str, Any], forms: Sequence[Array]
+    ) -> Sequence[Located]:
+        """Add what an op needs to give results like `forms`, and return those."""
+        if not any(form.size for form in forms):
+            return [self.new(dense(form.shape), form.dtype) for form in forms]
+        data = [x for k, x in enumerate(inputs) if x is not None and k not in OPS[op].decisive]
+        usual = all(x.ndim <= _MOST_AXES and (0 not in x.shape or op == "Concat") for x in (*data, *forms))
+        results = None
+        if op in self._rules and usual:
+            results = self._rules[op](self, forms, *inputs, **attributes)
+        if results is None:
+            return self._in_numpy(op, inputs, attributes, forms)
+        return [results] if isinstance(results, Located) else results
+
+    def _in_numpy(
+        self, op: str, inputs: Sequence[Input], attributes: Mapping[str, Any], forms: Sequence[Array]
+    ) -> list[Located]:
+        given = [self.constant(x.to_dense()) if isinstance(x, Tensor) else x and self.strided(x) for x in inputs]
+        results = [self.new(dense(form.shape), form.dtype) for form in forms]
+        values = (*results, *filter(None, given))
+        work = functools.partial(_compute, op, attributes, forms, [x is not None for x in given])
+        self.step.actions.append(Action(NUMPY, work, tuple((value.buffer, 0) for value in values), values))
+        return results
+
+    def run(self, kernel: str, routine: Routine, *arguments: Located | Buffer) -> None:
+        """Add a routine. It is given the start of each buffer, and the first element of each value."""
+        places = [(x, 0) if isinstance(x, Buffer) else (x.buffer, x.view.offset * x.dtype.itemsize) for x in arguments]
+        self.step.actions.append(Action(kernel, routine, tuple(places)))
+
+    def new(self, view: View, dtype: np.dtype[Any] = F32) -> Located:
+        """Return room for a value with a dense `view`."""
+        return Located(Buffer(math.prod(view.shape) * dtype.itemsize), view, dtype)
+
+    def constant(self, value: Any, dtype: np.dtype[Any] | None = None) -> Located:
+        """Return a value that is known now. Its repeated axes take no memory."""
+        value = np.asarray(value, dtype)
+        distinct = (
+            value[(*[slice(None if stride else 1) for stride in value.strides], ...)] if 0 in value.strides else value
+        )
+        if not (distinct.flags.c_contiguous and distinct.flags.aligned):
+            distinct = distinct.copy()
+        self.held_bytes += distinct.nbytes if distinct.flags.writeable else 0
+        view = dense(distinct.shape)
+        view = view if distinct.shape == value.shape else view.broadcast(value.shape)
+        return Located(Buffer(distinct.nbytes, distinct), view, value.dtype, value)
+
+    def integers(self, *values: int) -> Located:
+        """Return a list of sizes or axes."""
+        return self.constant(values, np.dtype(np.int64))
+
+    def copy(self, x: Located, target: Located) -> None:
+        """Copy a value to another of its shape."""
+        self.run("copy", Copy(x.view, target.view, x.dtype.itemsize), x.buffer, target.buffer)
+
+    def like(self, x: Located, view: View) -> Located:
+        """Return `x` as the dense `view` of its shape lays it out: itself if it lies so, and else a copy."""
+        if x.view.lies_like(view):
+            return x._replace(view=view._replace(offset=x.view.offset))
+        if x.known is not None and view.block == 1 and x.size < 1 << 22:
+            order = view.order
+            laid_out = self.constant(np.ascontiguousarray(x.known.transpose(order)))
+            return laid_out._replace(view=view, known=x.known)
+        copies = x.buffer.copies.setdefault(x.view, {})
+        if view not in copies or copies[view].dtype != x.dtype:
+            copies[view] = self.new(view, x.dtype)
+            copies[view].buffer.is_shared = True
+            self.copy(x, copies[view])
+        return copies[view]
+
+    def in_layout(self, x: Located, layout: int = PLANAR) -> Located:
+        """Return `x` dense in a layout of `values.views`."""
+        return self.like(x, dense(x.shape, layout))
+
+    def compact(self, x: Located) -> Located:
+        """Return `x` dense, with its blocks or its order of axes."""
+        return self.like(x, x.view.dense_like(x.shape))
+
+    def strided(self, x: Located) -> Located:
+        """Return `x` without blocks."""
+        return x if x.view.block == 1 else self.in_layout(x, CHANNELS_LAST)
+
+    def reshaped(self, x: Located, shape: Shape) -> Located:
+        """Return the elements of `x` in another shape: as a view if there is one, and else row-major."""
+        if x.shape == shape:
+            return x
+        if x.known is not None and x.size < 1 << 22:
+            return self.constant(x.known.reshape(shape))
+        unblocked = x.view if x.view.block == 1 else dense(x.shape, CHANNELS_LAST)
+        try:
+            view = unblocked.through(lambda array: array.reshape(shape, copy=False))[0]
+        except ValueError:
+            x = self.in_layout(x)
+            return x.seen_as(dense(shape)._replace(offset=x.view.offset))
+        x = self.strided(x)
+        return x.seen_as(view._replace(offset=x.view.offset))
+
+    def may_overwrite(self, x: Located, *read: Located | None) -> bool:
+        """Tell whether the current node may write over `x`, while it still reads those others."""
+        buffer = x.buffer
+        is_spent = buffer.is_temporary and not buffer.is_shared and buffer.read_until <= self.position
+        return is_spent and x.fills_buffer and all(other is None or other.buffer is not buffer for other in read)
+
+    def overwritten(self, x: Located) -> Located:
+        """Return `x` as room for a result."""
+        x.buffer.copies.clear()
+        return x
+
+
+def _compute(
+    op: str, attributes: Mapping[str, Any], forms: Sequence[Array], present: list[bool], *arrays: Array
+) -> None:
+    given = iter(arrays[len(forms) :])
+    inputs = [next(given) if is_present else None for is_present in present]
+    for target, result in zip(arrays, evaluate(op, inputs, attributes, forms), strict=False):
+        target[...] = result

@@ -1,0 +1,23 @@
+"""The table of ops. Their names and meanings are ONNX's, in the form of its latest opset.
+
+Activation, Linear and Attend are ours: passes make them. docs/format.md lists what else differs.
+"""
+
+from mkldnn_py.network.ops import (
+    attention,
+    elementwise,
+    indexing,
+    movement,
+    norms,
+    products,
+    reductions,
+    resize,
+    windows,
+)
+from mkldnn_py.network.ops.operation import Operation
+
+OPS: dict[str, Operation] = {
+    name: operation
+    for family in (attention, elementwise, indexing, movement, norms, products, reductions, resize, windows)
+    for name, operation in family.OPS.items()
+}

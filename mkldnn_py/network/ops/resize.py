@@ -1,0 +1,173 @@
+"""Resize. It works on one axis at a time, where each new position is a weighted sum of old ones."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkldnn_py.network.ops.operation import Operation, axes_of, integers_of, is_float, phantom, require, widened
+from mkldnn_py.network.ops.reductions import extremes
+from mkldnn_py.values.dtypes import Array, Shape
+
+_ROUNDINGS = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class Stretch(NamedTuple):
+    """What happens to one axis."""
+
+    axis: int
+    old: int
+    new: int
+    scale: float
+    start: float  # of the region of interest, from 0 to 1
+    end: float
+
+
+class Sampling(NamedTuple):
+    """The old positions and their weights, in a row for each new position of an axis."""
+
+    axis: int
+    positions: Array
+    weights: Array
+    outside: Array  # which new positions take the extrapolation value
+
+
+def _stretches(
+    shape: Shape, roi: Array | None, scales: Array | None, sizes: Array | None, axes: Sequence[int] | None, policy: str
+) -> list[Stretch]:
+    chosen = axes_of(range(len(shape)) if axes is None else axes, len(shape))
+    old = [shape[axis] for axis in chosen]
+    region = (
+        roi.astype(np.float64).reshape(2, len(chosen))
+        if roi is not None and roi.size
+        else np.repeat([[0.0], [1.0]], len(chosen), 1)
+    )
+    if sizes is not None and sizes.size:
+        new = integers_of(sizes)
+        factors = [after / before if before else 1.0 for after, before in zip(new, old, strict=True)]
+        if policy != "stretch":
+            factors = [{"not_larger": min, "not_smaller": max}[policy](factors)] * len(old)
+            new = [math.floor(factors[0] * size + 0.5) for size in old]
+    else:
+        require(
+            scales is not None and scales.shape == (len(chosen),) and (scales > 0).all(),
+            "sizes, or a positive scale for each axis",
+        )
+        assert scales is not None
+        factors = scales.astype(np.float64).tolist()
+        new = [
+            math.floor(np.float32(size) * np.float32(factor)) if size < 2**24 else math.floor(size * factor)
+            for size, factor in zip(old, factors, strict=True)
+        ]
+    require(all(before or not after for before, after in zip(old, new, strict=True)), "elements to resize")
+    return list(map(Stretch, chosen, old, new, factors, *region.tolist()))
+
+
+def _coordinates(stretch: Stretch, mode: str) -> Any:
+    """Return where each new position lies among the old ones. They are float32, on which ties depend."""
+    _, old, new, scale, start, end = stretch
+    x, last = np.arange(new, dtype=np.float32 if new < 2**22 else np.float64), old - 1
+    if mode == "half_pixel" or (mode == "pytorch_half_pixel" and new > 1):
+        return (x + 0.5) / scale - 0.5
+    if mode == "half_pixel_symmetric":
+        return old / 2 * (1 - new / (scale * old)) + (x + 0.5) / scale - 0.5
+    if mode == "asymmetric":
+        return x / scale
+    if mode == "tf_half_pixel_for_nn":
+        return (x + 0.5) / scale
+    if mode == "tf_crop_and_resize":
+        return start * last + x * (end - start) * last / (new - 1) if new > 1 else x + (start + end) / 2 * last
+    require(mode in ("align_corners", "pytorch_half_pixel"), f"a known coordinate_transformation_mode, not {mode!r}")
+    return x * last / (new - 1) if new > 1 else x
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, np.where(distance < 2, a * (distance - 1) * (distance - 2) ** 2, 0))
+
+
+def samplings(
+    shape: Shape,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    antialias: int = 0,
+    axes: Sequence[int] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
+) -> Iterator[Sampling]:
+    """Yield the sampling of each axis that changes, those that shrink most first."""
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    stretches = _stretches(shape, roi if crops else None, scales, sizes, axes, keep_aspect_ratio_policy)
+    for stretch in sorted(stretches, key=lambda stretch: (stretch.scale, -stretch.axis)):
+        if (stretch.new, stretch.scale, stretch.start, stretch.end) == (stretch.old, 1, 0, 1):
+            continue
+        centres = _coordinates(stretch, coordinate_transformation_mode).astype(np.float64)[:, None]
+        if mode == "nearest":
+            positions, weights = _ROUNDINGS[nearest_mode](centres), np.ones_like(centres)
+        else:
+            narrowing = min(stretch.scale, 1) if antialias else 1
+            reach = math.ceil({"linear": 1, "cubic": 2}[mode] / narrowing)
+            positions = np.floor(centres) + np.arange(1 - reach, reach + 1)
+            distance = abs(positions - centres) * narrowing
+            weights = np.maximum(1 - distance, 0) if mode == "linear" else _cubic(distance, cubic_coeff_a)
+            if exclude_outside:
+                weights *= (positions >= 0) & (positions < stretch.old)
+            if exclude_outside or antialias:
+                totals = weights.sum(1, keepdims=True)
+                weights /= np.where(totals == 0, 1, totals)
+        outside = ((centres < 0) | (centres > stretch.old - 1))[:, 0] & crops
+        yield Sampling(
+            stretch.axis, np.nan_to_num(positions).clip(0, stretch.old - 1).astype(np.int64), weights, outside
+        )
+
+
+def _resize(
+    x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None, **attributes: Any
+) -> Array:
+    result, steps = x, list(samplings(x.shape, roi, scales, sizes, **attributes))
+    for axis, positions, weights, _ in steps:
+        moved = np.moveaxis(result, axis, -1)
+        if positions.shape[1] == 1:
+            moved = moved[..., positions[:, 0]]
+        else:
+            moved = sum(widened(moved[..., tap]) * weight for tap, weight in zip(positions.T, weights.T, strict=True))
+        result = np.moveaxis(moved, -1, axis)
+    for step in steps:
+        np.moveaxis(result, step.axis, -1)[..., step.outside] = attributes.get("extrapolation_value", 0.0)
+    if is_float(result.dtype) and not is_float(x.dtype):
+        return np.rint(result).clip(*extremes(x.dtype))
+    return result
+
+
+def _resize_form(
+    x: Array,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    *,
+    axes: Sequence[int] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
+    **others: Any,
+) -> Array:
+    new = {
+        stretch.axis: stretch.new
+        for stretch in _stretches(x.shape, None, scales, sizes, axes, keep_aspect_ratio_policy)
+    }
+    return phantom([new.get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
+
+
+_resize.__wrapped__ = samplings  # type: ignore[attr-defined]  # whose signature lists the attributes
+OPS = {"Resize": Operation(_resize, _resize_form, (1, 2, 3))}

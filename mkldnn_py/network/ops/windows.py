@@ -1,0 +1,320 @@
+"""Ops that slide a window: convolutions and pooling."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkldnn_py.network.ops.operation import (
+    INT64,
+    Operation,
+    common_type,
+    per_channel,
+    phantom,
+    require,
+    widened,
+)
+from mkldnn_py.network.ops.reductions import extremes
+from mkldnn_py.values import limits
+from mkldnn_py.values.arguments import integer, integers
+from mkldnn_py.values.dtypes import Array, Shape
+
+Ints = Sequence[int] | None
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis. For a transposed convolution, it moves over the result."""
+
+    size: int
+    result: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+
+def _per_axis(values: Ints, count: int, name: str, least: int) -> Shape:
+    found = (least,) * count if values is None else integers(values, name, "it", least, limits.GEOMETRY)
+    require(len(found) == count, f"{count} {name}")
+    return found
+
+
+def _halves(total: int, auto_pad: str) -> tuple[int, int]:
+    return (total // 2, total - total // 2) if auto_pad == "SAME_UPPER" else (total - total // 2, total // 2)
+
+
+def _axes(sizes: Shape, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> Iterator[Shape]:
+    """Yield the size, kernel, stride, dilation and both pads of each axis, checked."""
+    rank = len(sizes)
+    require(rank >= 1 and 0 not in sizes, "an input (batch, channels, ...) that has positions")
+    require(auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"a known auto_pad, not {auto_pad!r}")
+    sides = _per_axis(pads if auto_pad == "NOTSET" else None, 2 * rank, "pads", 0)
+    steps = [
+        _per_axis(values, rank, name, 1)
+        for name, values in (("kernel sizes", kernel), ("strides", strides), ("dilations", dilations))
+    ]
+    return zip(sizes, *steps, sides[:rank], sides[rank:], strict=True)
+
+
+def slides(
+    sizes: Shape,
+    kernel_shape: Ints,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+) -> list[Slide]:
+    """Work out a convolution or a pooling for an input of the spatial `sizes`."""
+    found = []
+    for size, kernel, stride, dilation, before, after in _axes(sizes, kernel_shape, strides, dilations, pads, auto_pad):
+        span = (kernel - 1) * dilation + 1
+        if auto_pad.startswith("SAME"):
+            before, after = _halves(max(span - (size % stride or stride), 0), auto_pad)
+        room = size + before + after - span
+        count = room // stride + 1
+        if ceil_mode and auto_pad == "NOTSET":  # but no window starts behind the input
+            count = -(-room // stride) + 1
+            count -= (count - 1) * stride >= size + before
+        require(count >= 1, f"an input no smaller than its window of {span}")
+        require(kernel <= limits.KERNEL_SIZE, f"a kernel within the limit of {limits.KERNEL_SIZE}")
+        found.append(Slide(size, count, kernel, stride, dilation, before, after))
+    return found
+
+
+def transposed_slides(
+    sizes: Shape,
+    kernel_shape: Ints,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+) -> list[Slide]:
+    """Work out a transposed convolution. `after` is negative where the result is longer than the kernels reach."""
+    extras, found = _per_axis(output_padding, len(sizes), "output_padding", 0), []
+    wanted = None if output_shape is None else _per_axis(output_shape[-len(sizes) :], len(sizes), "output sizes", 1)
+    for axis, (size, kernel, stride, dilation, before, after) in enumerate(
+        _axes(sizes, kernel_shape, strides, dilations, pads, auto_pad)
+    ):
+        reach = (size - 1) * stride + (kernel - 1) * dilation + 1
+        result = reach + extras[axis] - before - after
+        if wanted or auto_pad.startswith("SAME"):
+            result = wanted[axis] if wanted else size * stride
+            before = _halves(max(reach + extras[axis] - result, 0), auto_pad)[0]
+        require(result >= 1, "padding that leaves a result")
+        found.append(Slide(size, result, kernel, stride, dilation, before, reach - before - result))
+    return found
+
+
+def _taps(axes: list[Slide], transposed: bool = False) -> Iterator[tuple[Shape, tuple[Any, ...], tuple[Any, ...]]]:
+    """Yield each position in the kernel, the index of what it touches in the input, and of that in the result."""
+    choices = []
+    for axis in axes:
+        windows, length = (axis.size, axis.result) if transposed else (axis.result, axis.size)
+        useful = []
+        for tap in range(axis.kernel):
+            offset = tap * axis.dilation - axis.before
+            first, last = max(-(offset // axis.stride), 0), min((length - 1 - offset) // axis.stride, windows - 1)
+            touched = slice(first * axis.stride + offset, last * axis.stride + offset + 1, axis.stride)
+            if first <= last:
+                useful.append(
+                    (tap, slice(first, last + 1), touched) if transposed else (tap, touched, slice(first, last + 1))
+                )
+        choices.append(useful)
+    for choice in itertools.product(*choices):
+        tap, source, target = zip(*choice, strict=True)
+        yield tap, (..., *source), (..., *target)
+
+
+def layer_slides(
+    x: Shape, weight: Shape, transposed: bool, *, group: int = 1, kernel_shape: Ints = None, **geometry: Any
+) -> list[Slide]:
+    """Check the shapes and the attributes of a convolution of either kind, and work it out."""
+    group = integer(group, "group", "it", 1)
+    require(len(x) == len(weight) and weight[0] % group == 0, "a weight with the input's axes, in whole groups")
+    require(x[1] == (channels := weight[0] if transposed else weight[1] * group), f"{channels} input channels")
+    require(kernel_shape is None or tuple(kernel_shape) == weight[2:], "kernel_shape to be the weight's")
+    return (transposed_slides if transposed else slides)(x[2:], weight[2:], **geometry)
+
+
+def _convolution_form(x: Array, weight: Array, bias: Array | None, transposed: bool, **attributes: Any) -> Array:
+    axes = layer_slides(x.shape, weight.shape, transposed, **attributes)
+    outputs = weight.shape[1] * attributes.get("group", 1) if transposed else len(weight)
+    require(bias is None or bias.shape == (outputs,), f"a bias of {outputs} values")
+    return phantom((len(x), outputs, *[axis.result for axis in axes]), common_type(x, weight, bias))
+
+
+def _convolve(x: Array, weight: Array, bias: Array | None, transposed: bool, **attributes: Any) -> Array:
+    shape, groups, x = (
+        _convolution_form(x, weight, bias, transposed, **attributes).shape,
+        attributes["group"],
+        widened(x),
+    )
+    result = np.zeros(shape, x.dtype)
+    filters = widened(weight).reshape(groups, len(weight) // groups, *weight.shape[1:])
+    filters = filters.swapaxes(1, 2) if transposed else filters
+    for tap, source, target in _taps(layer_slides(x.shape, weight.shape, transposed, **attributes), transposed):
+        columns = x[source].reshape(len(x), groups, filters.shape[2], math.prod(x[source].shape[2:]))
+        result[target] += (filters[(..., *tap)] @ columns).reshape(result[target].shape)
+    return result if bias is None else result + per_channel(bias, x.ndim)
+
+
+def _conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+) -> Array:
+    geometry = {"kernel_shape": kernel_shape, "strides": strides, "dilations": dilations, "pads": pads}
+    return _convolve(x, weight, bias, False, group=group, auto_pad=auto_pad, **geometry)
+
+
+def _conv_transpose(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+) -> Array:
+    geometry = {"kernel_shape": kernel_shape, "strides": strides, "dilations": dilations, "pads": pads}
+    geometry |= {"output_padding": output_padding, "output_shape": output_shape}
+    return _convolve(x, weight, bias, True, group=group, auto_pad=auto_pad, **geometry)
+
+
+def pool_slides(
+    shape: Shape,
+    *,
+    kernel_shape: Ints,
+    count_include_pad: int = 0,
+    storage_order: int = 0,
+    p: int = 2,
+    outputs: int = 1,
+    **geometry: Any,
+) -> list[Slide]:
+    """Work out any pooling op from its attributes."""
+    axes = slides(shape[2:], kernel_shape, **geometry)
+    for size, result, kernel, stride, dilation, before, after in axes if count_include_pad else ():
+        overhangs = (result - 1) * stride + (kernel - 1) * dilation >= before + size + after
+        require(
+            dilation == 1 or not overhangs, "dilated windows to end in its padding: runtimes differ on what else counts"
+        )
+    return axes
+
+
+def _pool_form(x: Array, **attributes: Any) -> tuple[Array, Array]:
+    shape = (*x.shape[:2], *[axis.result for axis in pool_slides(x.shape, **attributes)])
+    return phantom(shape, x.dtype), phantom(shape, INT64)
+
+
+def _window_sums(x: Array, axes: list[Slide]) -> Array:
+    sums = np.zeros((*x.shape[:2], *[axis.result for axis in axes]), x.dtype)
+    for _, source, target in _taps(axes):
+        sums[target] += x[source]
+    return sums
+
+
+def _max_pool(
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    outputs: int,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+) -> tuple[Array, ...]:
+    axes, x = slides(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode), widened(x)
+    result = np.full((*x.shape[:2], *[axis.result for axis in axes]), extremes(x.dtype)[0], x.dtype)
+    for _, source, target in _taps(axes):
+        np.maximum(result[target], x[source], out=result[target])
+    if outputs == 1:
+        return (result,)
+    within = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:], order="F" if storage_order else "C")
+    positions = np.add.outer(np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2]) * within.size, within)
+    indices = np.full(result.shape, -1)
+    for _, source, target in _taps(axes):
+        is_first = (
+            (indices[target] < 0)
+            & ~(x[source] < result[target])
+            & ((x[source] != x[source]) | (result[target] == result[target]))
+        )
+        np.copyto(indices[target], positions[source], where=is_first)
+    return result, indices
+
+
+def _average_pool(
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Any:
+    axes = counted = slides(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if count_include_pad:
+        counted = [axis._replace(size=axis.before + axis.size + axis.after, before=0) for axis in axes]
+    ones = np.broadcast_to(np.float32(1), (1, 1, *[axis.size for axis in counted]))
+    return _window_sums(widened(x), axes) / _window_sums(ones, counted)
+
+
+def _norm_pool(
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    p: int = 2,
+) -> Any:
+    axes = slides(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return _window_sums(abs(widened(x)) ** p, axes) ** (1 / p)
+
+
+def _global_form(x: Array, **attributes: Any) -> Array:
+    require(x.ndim >= 2, "an input (batch, channels, ...)")
+    return phantom((*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype)
+
+
+def _over_positions(function: Any, x: Array) -> Any:
+    return function(x.astype(np.float64), tuple(range(2, x.ndim)), keepdims=True)
+
+
+OPS: dict[str, Operation] = {
+    "Conv": Operation(
+        _conv, lambda x, weight, bias=None, **others: _convolution_form(x, weight, bias, False, **others)
+    ),
+    "ConvTranspose": Operation(
+        _conv_transpose, lambda x, weight, bias=None, **others: _convolution_form(x, weight, bias, True, **others)
+    ),
+    "MaxPool": Operation(_max_pool, lambda x, **others: _pool_form(x, **others)[: others["outputs"]]),
+    "AveragePool": Operation(_average_pool, lambda x, **others: _pool_form(x, **others)[0]),
+    "LpPool": Operation(_norm_pool, lambda x, **others: _pool_form(x, **others)[0]),
+    "GlobalAveragePool": Operation(lambda x: _over_positions(np.mean, x), _global_form),
+    "GlobalMaxPool": Operation(lambda x: _over_positions(np.max, x), _global_form),
+    "GlobalLpPool": Operation(lambda x, *, p=2: _over_positions(np.sum, abs(widened(x)) ** p) ** (1 / p), _global_form),
+}

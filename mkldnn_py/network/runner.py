@@ -1,0 +1,202 @@
+"""`Network`: a compiled file, ready to be called."""
+
+import contextlib
+import os
+import statistics
+import time
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mkldnn_py.artifact import Artifact
+from mkldnn_py.artifact.files import PathLike
+from mkldnn_py.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
+from mkldnn_py.network import arguments, checks, stored
+from mkldnn_py.network.binding import Binding, fused_graph
+from mkldnn_py.network.blueprint import Port, needed
+from mkldnn_py.network.ops.operation import is_float
+from mkldnn_py.network.reports import StepReports, describe
+from mkldnn_py.onednn import _memory, _runtime, cache
+from mkldnn_py.values import limits
+from mkldnn_py.values.dtypes import Array
+
+_BYTE = np.dtype(np.uint8)
+_PROFILED_RUNS = 5
+_open: "weakref.WeakSet[Network]" = weakref.WeakSet()
+
+
+class Network:
+    """A network that `compile_network` wrote. Any number of threads may call it, and so may a forked child.
+
+    Parameters
+    ----------
+    path
+        The file is mapped, so that processes share one copy of its weights.
+    verify : bool
+        Check the checksum of every weight now. The graph is always checked.
+
+    Attributes
+    ----------
+    inputs, outputs : tuple of Port
+        The name, dtype and shape of each, with a name for each free size.
+    path : str
+    metadata : mapping of str to str
+        That of the ONNX model.
+    """
+
+    __module__ = "mkldnn_py"
+
+    def __init__(self, path: PathLike, *, verify: bool = True) -> None:
+        artifact = Artifact(path, verify=verify)
+        self._blueprint = blueprint = stored.read(artifact)
+        self.path, self.metadata = artifact.path, artifact.metadata
+        self.inputs, self.outputs = blueprint.inputs, blueprint.outputs
+        self._location, self._verify = os.path.abspath(self.path), verify
+        self._settings = checks.deciding_inputs(blueprint)[0]
+        self._floats = [index for index, port in enumerate(self.inputs) if is_float(port.dtype)]
+        self._bindings = cache.Cache(1)
+        self._idle_arenas: list[Array] = []
+        _open.add(self)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Run it on inputs given by position or by name. One output is an array, and several are a tuple."""
+        results = self._run(arguments.in_order(self.inputs, inputs, named))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
+    ) -> list[Array]:
+        """Return a list of the outputs of these names, or of all, as ONNX Runtime's session does."""
+        if not isinstance(input_feed, Mapping):
+            raise ArgumentTypeError(
+                f"Network.run: input_feed must map names to arrays, not be a {type(input_feed).__name__}"
+            )
+        names = [port.name for port in self.outputs]
+        if isinstance(output_names, str) or any(name not in names for name in output_names or ()):
+            raise ArgumentError(f"Network.run: output_names must be None or a list of {names}, not {output_names!r}")
+        results = self._run(arguments.in_order(self.inputs, (), input_feed))
+        return [results[names.index(name)] for name in output_names] if output_names else results
+
+    def get_inputs(self) -> list[Port]:
+        """Return `inputs` as ONNX Runtime's session does, with a ``name``, a ``type`` and a list for ``shape``."""
+        return list(map(_with_list, self.inputs))
+
+    def get_outputs(self) -> list[Port]:
+        """Return `outputs` as `get_inputs` does."""
+        return list(map(_with_list, self.outputs))
+
+    def explain(self, /, *inputs: Any, **named: Any) -> StepReports:
+        """Tell what each step would do for these inputs, without running it."""
+        arrays = arguments.in_order(self.inputs, inputs, named)
+        return StepReports(map(describe, self._binding(arrays, self._are_finite(arrays)).steps))
+
+    def profile(self, /, *inputs: Any, **named: Any) -> StepReports:
+        """Run it several times, and return `explain`'s steps with the median time of each."""
+        arrays = arguments.in_order(self.inputs, inputs, named)
+        binding = self._binding(arrays, self._are_finite(arrays))
+        runs = [list(self._step_by_step(binding, arrays)) for _ in range(_PROFILED_RUNS)]
+        return StepReports(map(describe, binding.steps, map(statistics.median, zip(*runs, strict=True))))
+
+    def _are_finite(self, arrays: list[Array]) -> bool:
+        return all(np.isfinite(arrays[index]).all() for index in self._floats)
+
+    def _binding(self, arrays: list[Array], are_finite: bool) -> Binding:
+        key: Any = (_runtime.thread_count(), are_finite, *[x.shape for x in arrays])
+        if self._settings:
+            key += tuple(
+                x.tobytes()
+                for port, x in zip(self.inputs, arrays, strict=True)
+                if port.name in self._settings and x.size <= limits.SETTING_ELEMENTS
+            )
+        binding: Binding | None = self._bindings.get(key)
+        return binding or self._bindings.put(key, self._bind(arrays, are_finite))
+
+    def _bind(self, arrays: list[Array], are_finite: bool) -> Binding:
+        given = {port.name: x for port, x in zip(self.inputs, arrays, strict=True)}
+        arguments.check_shapes(self.inputs, {name: x.shape for name, x in given.items()})
+        keeps_nan = not (are_finite and self._blueprint.has_finite_weights)
+        try:
+            binding = Binding(fused_graph(self._blueprint, given, self._settings, keeps_nan), list(given), keeps_nan)
+        except ArgumentError as error:
+            shapes = ", ".join(f"{name!r} of shape {list(x.shape)}" for name, x in given.items())
+            raise type(error)(f"Network: it cannot run on {shapes}: {error}") from None
+        self._bindings.capacity = min(max(limits.BINDING_BYTES // (binding.held_bytes + 1), 4), cache.kernels.capacity)
+        return binding
+
+    def _take_arena(self, size: int) -> Array:
+        """Return an arena that no other call has. Its pages are kept between calls: fresh ones are slow."""
+        with contextlib.suppress(IndexError):
+            if len(arena := self._idle_arenas.pop()) >= size:
+                return arena
+        return _memory.empty((size,), _BYTE)
+
+    def _run(self, arrays: list[Array]) -> list[Array]:
+        are_finite = self._are_finite(arrays)
+        binding = self._binding(arrays, are_finite)
+        results = [_memory.empty(form.shape, form.dtype) for form in binding.outputs]
+        arena = self._take_arena(binding.arena_size)
+        try:
+            for segment in binding.segments:
+                segment(arena, *arrays, *results)
+        except OutOfRangeError:
+            list(self._step_by_step(binding, arrays))  # which raises the same, with the name of the node
+            raise
+        finally:
+            self._idle_arenas.append(arena)
+        if not are_finite and not binding.looks_for_nan:
+            self._require_nan_to_show(arrays, results)
+        return results
+
+    def _require_nan_to_show(self, arrays: list[Array], results: list[Array]) -> None:
+        if not any(is_float(y.dtype) and np.isnan(y).any() for y in results):
+            for index in self._floats:
+                if np.isnan(arrays[index]).any():
+                    raise ArgumentError(
+                        f"Network: input {self.inputs[index].name!r} holds NaN, which no output would show"
+                    )
+
+    def _step_by_step(self, binding: Binding, arrays: list[Array]) -> Iterator[float]:
+        """Run one step at a time, and yield its seconds."""
+        results = [_memory.empty(form.shape, form.dtype) for form in binding.outputs]
+        arena = self._take_arena(binding.arena_size)
+        for step, segments in [(step, binding.segments_of([step])) for step in binding.steps]:
+            start = time.perf_counter()
+            try:
+                for segment in segments:
+                    segment(arena, *arrays, *results)
+            except OutOfRangeError as error:
+                message = f"{step.node}: {error}: it must be {step.index_range}" if step.index_range else str(error)
+                raise OutOfRangeError(f"Network: {message}{self._blame(step.node.input(1))}") from None
+            yield time.perf_counter() - start
+        self._idle_arenas.append(arena)
+
+    def _blame(self, indices: str) -> str:
+        read = {indices, *(name for node in needed(self._blueprint.nodes, [indices]) for name in node.inputs)}
+        names = [repr(port.name) for port in self.inputs if port.name in read]
+        return f"; the indices come from input {' and '.join(names)}" if names else ""
+
+    def __reduce__(self) -> Any:
+        return _reopen, (self._location, self._verify)
+
+    def __repr__(self) -> str:
+        return f"<Network {self.path!r}: ({'; '.join(map(str, self.inputs))}) -> ({'; '.join(map(str, self.outputs))})>"
+
+
+def _with_list(port: Port) -> Port:
+    return port if port.shape is None else port._replace(shape=list(port.shape))
+
+
+def _reopen(path: str, verify: bool) -> Network:
+    """Unpickle a Network, which is pickled as its path. Stored pickles name this function."""
+    return Network(path, verify=verify)
+
+
+def _clear() -> None:
+    for network in list(_open):
+        network._bindings.trim(0)
+        network._idle_arenas.clear()
+
+
+cache.on_clear.append(_clear)

@@ -1,0 +1,113 @@
+"""What a network is made of once it is bound to an input size: buffers, the values in them, and steps."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkldnn_py.network.blueprint import Node
+from mkldnn_py.onednn._routine import Routine
+from mkldnn_py.onednn.sequences import Place
+from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.views import CHANNELS_LAST, View, dense
+
+ARENA = 0  # the first argument of every segment; the inputs follow, and then the outputs
+NUMPY = "numpy"
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Buffer:
+    """Bytes of an argument or of a constant, or bytes that are yet to be given a place in the arena."""
+
+    nbytes: int
+    base: int | Array = ARENA
+    offset: int = 0
+    inside: "Buffer | None" = None  # a larger buffer of which it is the part at `offset`
+    read_until: float = -1  # the last node that reads a value in it
+    is_shared: bool = False  # whether anything but those values needs its contents
+    copies: dict[View, dict[View, "Located"]] = dataclasses.field(default_factory=dict)  # in other layouts
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it may still be put anywhere."""
+        return self.inside is None and isinstance(self.base, int) and self.base == ARENA
+
+    @property
+    def outermost(self) -> "Buffer":
+        """The buffer that it lies in, or itself."""
+        buffer = self
+        while buffer.inside is not None:
+            buffer = buffer.inside
+        return buffer
+
+    def place(self, offset: int = 0) -> Place:
+        """Return where a byte of it lies, once the arena is planned."""
+        buffer = self
+        while buffer.inside is not None:
+            offset, buffer = offset + buffer.offset, buffer.inside
+        return Place(buffer.base, buffer.offset + offset)
+
+
+class Located(NamedTuple):
+    """A value, and where it lies."""
+
+    buffer: Buffer
+    view: View
+    dtype: np.dtype[Any]
+    known: Array | None = None  # the value itself, if it does not depend on the data
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.view.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.view.shape)
+
+    @property
+    def fills_buffer(self) -> bool:
+        """Whether its buffer holds its elements, each once, and nothing else."""
+        view = self.view
+        is_dense = view.offset == 0 and view.lies_like(view.dense_like(view.shape))
+        return is_dense and self.buffer.nbytes == self.size * self.dtype.itemsize
+
+    @property
+    def layout(self) -> str:
+        """Its layout in words."""
+        if self.view.block > 1:
+            return f"blocks of {self.view.block}"
+        if self.view.lies_like(dense(self.shape)):
+            return "row-major"
+        return "channels-last" if self.view.lies_like(dense(self.shape, CHANNELS_LAST)) else "strided"
+
+    def seen_as(self, view: View) -> "Located":
+        """Return another view of its buffer."""
+        return Located(self.buffer, view, self.dtype)
+
+
+class Action(NamedTuple):
+    """A native routine with the buffer and the offset of each argument, or a function of the arrays of `values`."""
+
+    kernel: str
+    work: Routine | Callable[..., None]
+    places: tuple[tuple[Buffer, int], ...]
+    values: tuple[Located, ...] = ()
+
+
+@dataclasses.dataclass(slots=True)
+class BoundStep:
+    """The work for one node."""
+
+    node: Node
+    actions: list[Action] = dataclasses.field(default_factory=list)
+    source: Located | None = None
+    result: Located | None = None
+    fused: tuple[str, ...] = ()
+    repack: str | None = None
+    index_range: str = ""  # what its indices must be

@@ -1,0 +1,73 @@
+#include "../along_axis.h"
+#include "../team.h"
+#include "vector.h"
+
+namespace along_axis {
+namespace {
+
+// The part of one window, along one axis, that lies in the input.
+struct Window {
+    int64_t first, count, divisor;
+
+    Window(const Pooling::Axis &axis, int64_t position, bool counts_padding) {
+        const int64_t start = position * axis.stride - axis.before;
+        const auto taps_before = [&](int64_t end) {
+            const int64_t reach = std::max<int64_t>(end - start, 0);
+            return std::min(axis.dilation == 1 ? reach : divide_up(reach, axis.dilation), axis.kernel);
+        };
+        first = start + taps_before(0) * axis.dilation;
+        count = taps_before(axis.size) - taps_before(0);
+        divisor = counts_padding ? taps_before(axis.size + axis.after) : count;
+    }
+};
+
+template <bool IsMax>
+void pool_row(const Pooling &pooling, const Window &deep, const Window &high, const float *x, float *result) {
+    constexpr int kTogether = 4;  // vectors of channels, which share the walk over a window
+    const Pooling::Axis &depth = pooling.axes[0], &height = pooling.axes[1], &width = pooling.axes[2];
+    const int64_t inner = pooling.inner;
+    for (int64_t position = 0; position < width.result; ++position, result += inner) {
+        const Window wide(width, position, pooling.counts_padding);
+        const float divisor = float(deep.divisor) * high.divisor * wide.divisor;
+        const auto vectors = [&](auto together, int64_t at, int64_t lanes) {
+            Vec totals[together];
+            UNROLLED for (Vec &total : totals) total = splat(IsMax ? -kInfinity : 0);
+            for (int64_t d = 0; d < deep.count; ++d)
+                for (int64_t h = 0; h < high.count; ++h) {
+                    const int64_t row = (deep.first + d * depth.dilation) * height.size + high.first + h * height.dilation;
+                    for (int64_t w = 0; w < wide.count; ++w) {
+                        const float *from = x + (row * width.size + wide.first + w * width.dilation) * inner + at;
+                        UNROLLED for (int k = 0; k < together; ++k) {
+                            const Vec value = load(from + k * kLanes, together > 1 ? kLanes : lanes);
+                            totals[k] = IsMax ? larger(totals[k], value) : totals[k] + value;
+                        }
+                    }
+                }
+            UNROLLED for (int k = 0; k < together; ++k)
+                store(result + at + k * kLanes, IsMax ? totals[k] : totals[k] / divisor, together > 1 ? kLanes : lanes);
+        };
+        int64_t at = 0;
+        for (; at + kTogether * kLanes <= inner; at += kTogether * kLanes) vectors(std::integral_constant<int, kTogether>(), at, kLanes);
+        for (; at < inner; at += kLanes) vectors(std::integral_constant<int, 1>(), at, inner - at);
+    }
+}
+
+}  // namespace
+
+template <int Lanes>
+void pool(const Pooling &pooling, const float *x, float *result, int threads) noexcept {
+    const Pooling::Axis &depth = pooling.axes[0], &height = pooling.axes[1], &width = pooling.axes[2];
+    const int64_t slab = depth.size * height.size * width.size * pooling.inner, rows = depth.result * height.result;
+    team::share(pooling.outer * rows, pooling.outer * slab * 4, threads, [&](int64_t first, int64_t last) {
+        for (int64_t row = first; row < last; ++row) {
+            const Window deep(depth, row % rows / height.result, pooling.counts_padding);
+            const Window high(height, row % height.result, pooling.counts_padding);
+            (pooling.is_max ? pool_row<true> : pool_row<false>)(pooling, deep, high, x + row / rows * slab,
+                                                                result + row * width.result * pooling.inner);
+        }
+    });
+}
+
+template void pool<LANES>(const Pooling &, const float *, float *, int) noexcept;
+
+}  // namespace along_axis
