@@ -117,7 +117,7 @@ class Layer:
     @property
     def kernel(self) -> str | None:
         """oneDNN's name for the kernel of the latest call."""
-        return self._operator.last.request.kernel if self._operator.last else None
+        return self._operator.last.kernel if self._operator.last else None
 
     @property
     def layout(self) -> str:
@@ -138,7 +138,7 @@ class Layer:
         if choice is None:
             return Explanation("none", self.weight.layout, None, names, False)
         pads_input = choice.padding is not None
-        return Explanation(choice.request.kernel, choice.desc.layout, choice.repack, names[choice.fused :], pads_input)
+        return Explanation(choice.kernel, choice.desc.layout, choice.repack, names[choice.fused :], pads_input)
 
     def __call__(self, x: Any, attr: Attr | None = None, *, out: Array | None = None) -> Any:
         """Run the layer.

@@ -47,7 +47,7 @@ class IntegerWeight:
         """Return the largest input for which a kernel is exact. An f32 one serves where there is none for int8."""
         if prepared.choice is None:
             return 255
-        kernel = prepared.choice.request.kernel
+        kernel = prepared.choice.kernel
         saturates = prepared.src_type is DataType.u8 and faults.SATURATING_PAIRS.is_in(kernel)
         return min(_FLOAT_EXACT // self.reach, _PAIR_EXACT // (2 * self.largest) if saturates else 255)
 

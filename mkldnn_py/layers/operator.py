@@ -3,7 +3,7 @@
 from typing import Any
 
 from mkldnn_py.layers import repacks
-from mkldnn_py.layers.prepare import Prepared, as_it_lies, prepare
+from mkldnn_py.layers.prepare import Prepared, prepare
 from mkldnn_py.onednn import _runtime, cache
 from mkldnn_py.onednn.choice import Choice, LayerCall
 from mkldnn_py.tensor import Tensor, stored_bytes, to_record
@@ -34,12 +34,6 @@ class Operator:
         return prepared or cache.kernels.put(
             key, prepare(self.name, to_record(self.weight), self.role, LayerCall(*call))
         )
-
-    def prepare_without_copies(self, call: LayerCall) -> Prepared | None:
-        """Return the way to run a call if a kernel takes its weight and its activations as they lie."""
-        key = (self._key, _runtime.thread_count(), call, "as they lie")
-        found: tuple[Prepared | None] | None = cache.kernels.get(key)
-        return (found or cache.kernels.put(key, (as_it_lies(self.name, to_record(self.weight), self.role, call),)))[0]
 
     def run(self, prepared: Prepared, x: Array, bias: Array | None, result: Array, operands: tuple[Array, ...]) -> None:
         """Run on arrays that lie as `prepared` was told."""

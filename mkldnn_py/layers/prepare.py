@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mkldnn_py.onednn import kernels
+from mkldnn_py.onednn import kernels, panels
 from mkldnn_py.onednn._loops import Copy, Elementwise, Fill
 from mkldnn_py.onednn._routine import Routine
 from mkldnn_py.onednn.choice import Choice, LayerCall, choose, choose_as_stored
@@ -41,20 +41,11 @@ def prepare(op: str, weight: Record, role: Role, call: LayerCall) -> Prepared:
     dst = checked_output(op, role.geometry, weight.shape, call.src)
     if 0 in dst or not weight.desc.size:
         return _without_products(call, dst)
-    if (call.src_layout, call.dst_layout) == (CHANNELS_LAST, CHANNELS_LAST):
-        choice = choose(op, weight, role, call)
-        prepared = _around_kernel(choice, role, call, dst) if _leaves_only_simple_steps(choice, call) else None
-    else:
-        prepared = as_it_lies(op, weight, role, call)
-    return prepared or _through_copies(op, weight, role, call, dst)
-
-
-def as_it_lies(op: str, weight: Record, role: Role, call: LayerCall) -> Prepared | None:
-    """Prepare a call if a fast kernel takes its weight and its activations as they lie."""
-    choice = choose_as_stored(op, weight, role, call)
+    is_plain = (call.src_layout, call.dst_layout) == (CHANNELS_LAST, CHANNELS_LAST)
+    choice = (choose if is_plain else choose_as_stored)(op, weight, role, call)
     if choice is None or not _leaves_only_simple_steps(choice, call):
-        return None
-    return _around_kernel(choice, role, call, checked_output(op, role.geometry, weight.shape, call.src))
+        return _through_copies(op, weight, role, call, dst)
+    return _around_kernel(choice, weight.shape, role, call, dst)
 
 
 def _leaves_only_simple_steps(choice: Choice, call: LayerCall) -> bool:
@@ -63,22 +54,28 @@ def _leaves_only_simple_steps(choice: Choice, call: LayerCall) -> bool:
     return SUM not in unfused and (call.dst_layout == CHANNELS_LAST or all(step.is_fusable for step in unfused))
 
 
-def _around_kernel(choice: Choice, role: Role, call: LayerCall, dst: Shape) -> Prepared:
+def _around_kernel(choice: Choice, weight: Shape, role: Role, call: LayerCall, dst: Shape) -> Prepared:
     """Pad the source if need be, run the kernel, and then the steps that it did not fuse."""
     sequence, operands = _start(call.post_ops)
-    source = Place(_SRC)
+    source, src, is_ours = Place(_SRC), call.src, choice.request is None
+    assert not any(call.pitches) or (is_ours and choice.padding is None and choice.fused == len(call.post_ops))
     if choice.padding is not None:
         filler = np.array(call.pad_value, choice.src_type.to_numpy()).tobytes()
-        itemsize = len(filler)
-        sizes = [size + sum(pair) for size, pair in zip(call.src[2:], choice.padding, strict=True)]
-        padded = dense((*call.src[:2], *sizes), call.src_layout)
+        src = (*src[:2], *[size + sum(pair) for size, pair in zip(src[2:], choice.padding, strict=True)])
+        padded = dense(src, CHANNELS_LAST if is_ours else call.src_layout)
         inside = padded.window((0, 0, *(before for before, _ in choice.padding)), call.src)
-        source = sequence.temporary(nbytes := math.prod(padded.shape) * itemsize)
-        sequence.add(Fill(nbytes, filler), source)
-        sequence.add(Copy(dense(call.src, call.src_layout), inside, itemsize), Place(_SRC), source)
-    bias = [Place(_BIAS)] if call.bias else []
-    fused = [place for place in operands[: choice.fused] if place is not None]
-    sequence.add(kernels.generate(choice.request), source, Place(_WEIGHTS), *bias, Place(_DST), *fused)
+        source = sequence.temporary(nbytes := math.prod(src) * len(filler))
+        if src != call.src:
+            sequence.add(Fill(nbytes, filler), source)
+        sequence.add(Copy(dense(call.src, call.src_layout), inside, len(filler)), Place(_SRC), source)
+    if choice.request is None:
+        padding = role.geometry.pads(weight, src[2:]) if choice.padding is None else ((0, 0),) * len(choice.padding)
+        steps = call.post_ops[: choice.fused]
+        kernel: Routine = panels.routine(role.geometry, weight, src, dst, padding, call.pitches, call.bias, steps)
+    else:
+        kernel = kernels.generate(choice.request)
+    bias = [Place(_BIAS)] if call.bias or is_ours else []
+    sequence.add(kernel, source, Place(_WEIGHTS), *bias, Place(_DST), *filter(None, operands[: choice.fused]))
     _add_steps(
         sequence, call.post_ops[choice.fused :], operands[choice.fused :], dense(dst, call.dst_layout), Place(_DST)
     )

@@ -1,5 +1,6 @@
 """Bind a network to the shapes of its inputs: prepare every step, and join them into native segments."""
 
+import functools
 import itertools
 import math
 import os
@@ -15,7 +16,7 @@ from mkldnn_py.network.liveness import plan_arena
 from mkldnn_py.network.lowering import RULES
 from mkldnn_py.network.lowering.builder import Input, StepBuilder
 from mkldnn_py.network.ops.operation import MISTAKES, phantom
-from mkldnn_py.network.passes import attention, identities, layouts, norms, post_ops, softmax
+from mkldnn_py.network.passes import attention, identities, norms, post_ops, softmax
 from mkldnn_py.network.passes.rewriting import Wiring
 from mkldnn_py.network.steps import ARENA, Action, BoundStep, Buffer, Located
 from mkldnn_py.onednn import _routine
@@ -35,8 +36,7 @@ def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set
     wiring = Wiring(infer_all(blueprint, values), blueprint.results, values)
     for rule in (identities.drop, norms.recognise, softmax.recognise, attention.recognise):
         wiring.rewrite(rule)
-    if not keeps_nan:  # oneDNN's activations make numbers of it
-        wiring.rewrite(post_ops.fuse)
+    wiring.rewrite(functools.partial(post_ops.fuse, keeps_nan=keeps_nan))
     return wiring
 
 
@@ -49,7 +49,6 @@ class Binding:
         self.looks_for_nan = any(node.op in ("IsNaN", "IsInf") for node in wiring.nodes)
         _require_memory(max([form.nbytes for form in self.outputs], default=0))
         builder = StepBuilder(RULES, keeps_nan)
-        builder.block = layouts.block_for(wiring)
         self.steps = [step for step in _lower(wiring, inputs, builder) if step.actions]
         self.arena_size = plan_arena([action for step in self.steps for action in step.actions])
         _require_memory(self.arena_size + sum(form.nbytes for form in self.outputs))

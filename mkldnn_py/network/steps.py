@@ -80,8 +80,6 @@ class Located(NamedTuple):
     @property
     def layout(self) -> str:
         """Its layout in words."""
-        if self.view.block > 1:
-            return f"blocks of {self.view.block}"
         if self.view.lies_like(dense(self.shape)):
             return "row-major"
         return "channels-last" if self.view.lies_like(dense(self.shape, CHANNELS_LAST)) else "strided"

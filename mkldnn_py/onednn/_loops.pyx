@@ -11,27 +11,6 @@ from mkldnn_py.errors import ArgumentError
 from mkldnn_py.values.views import joint_axes
 
 
-cdef extern from "elementwise.h" namespace "elementwise" nogil:
-    enum:
-        kMaxArrays
-        kMaxAxes
-    struct Axis:
-        int64_t size
-        int64_t strides[4]
-    ctypedef void* Loop
-    struct Parameters:
-        float alpha
-        float beta
-    struct Job:
-        Loop loop
-        Parameters parameters
-        int arrays
-        int rank
-        Axis axes[16]
-    Loop find_loop "FOR_THIS_CPU(elementwise::find_loop)"(const char* signature)
-    void run_job "elementwise::run"(const Job& job, char** arrays, int threads)
-
-
 cdef list checked_axes(routine.Routine owner, views, itemsizes, int written):
     """Declare an argument for each view. Return their axes as (size, strides in bytes), or None if they are empty."""
     axes = [(int(size), [int(stride) * itemsize for stride, itemsize in zip(strides, itemsizes, strict=True)])

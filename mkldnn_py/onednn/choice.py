@@ -1,16 +1,19 @@
 """Find the kernel that runs a call from a weight as it is stored, or the layout to repack it to."""
 
+import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.errors import UnsupportedError
-from mkldnn_py.onednn import _runtime, kernels
+from mkldnn_py.onednn import _runtime, kernels, panels
+from mkldnn_py.onednn._panels import fusable
 from mkldnn_py.onednn._primitive import Request
 from mkldnn_py.onednn.layouts import placement, weight_layout
 from mkldnn_py.onednn.problem import Problem, compute_types, make_problem, padded_first
-from mkldnn_py.values.dtypes import DataType, Shape
+from mkldnn_py.values.dtypes import FLOATS, DataType, Shape
 from mkldnn_py.values.geometry import Pairs
 from mkldnn_py.values.post_op import PostOp
 from mkldnn_py.values.record import Record
@@ -30,12 +33,15 @@ class LayerCall(NamedTuple):
     src_layout: int = CHANNELS_LAST
     dst_layout: int = CHANNELS_LAST  # and that of full-size operands
     pad_value: int = 0  # kernels pad with 0, so any other must be put around the input first
+    panels_first: bool = False  # whether our own kernels come before oneDNN's, where both take the weight
+    pitches: Shape = (0, 0)  # for those alone: the floats between two positions of a source or a destination with gaps
 
 
 class Choice(NamedTuple):
     """How to run a call."""
 
-    request: Request
+    kernel: str
+    request: Request | None  # None for our own kernels
     desc: MemoryDesc  # the weights that the kernel reads
     src_type: DataType
     fused: int  # how many of the post-ops it applies
@@ -49,24 +55,49 @@ class _Search:
 
     def __init__(self, op: str, weight: Record, role: Role, call: LayerCall) -> None:
         self.op, self.weight, self.role, self.call = op, weight, role, call
-        problem = make_problem(op, role.geometry, weight.shape, call.src)._replace(
+        self.stored = placement(weight.desc, weight.groups, weight.transposed)
+        self.is_tuned = weight.role is not None and weight.role.input_size is not None
+
+    @functools.cached_property
+    def problems(self) -> list[Problem]:
+        """The call in each pair of types that it could be computed in, best first."""
+        call = self.call
+        problem = make_problem(self.op, self.role.geometry, self.weight.shape, call.src)._replace(
             bias=call.bias, post_ops=call.post_ops, src_layout=call.src_layout, dst_layout=call.dst_layout
         )
-        self.problems = [
+        return [
             problem._replace(src_type=src_type, weight_type=weight_type)
-            for src_type, weight_type in compute_types(weight.desc.data_type)
+            for src_type, weight_type in compute_types(self.weight.desc.data_type)
             if src_type in (call.src_type, DataType.f32)
         ]
-        self.in_stored_type = [problem for problem in self.problems if problem.weight_type is weight.desc.data_type]
-        self.stored = placement(weight.desc, weight.groups, weight.transposed)
+
+    @property
+    def in_stored_type(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.weight_type is self.weight.desc.data_type]
 
     def direct_as_stored(self) -> Iterator[Choice]:
         """The direct kernel, if it fuses everything. Unlike the others, it leaks nothing: see CODE_NEVER_FREED."""
-        is_tuned = self.weight.role is not None and self.weight.role.input_size is not None
-        if self.role.kind == "conv" and not is_tuned and self.problems[0] in self.in_stored_type:
+        if self.role.kind == "conv" and not self.is_tuned and self.problems[0] in self.in_stored_type:
             for choice in self._reading(self.stored, itertools.islice(self._ways(self.problems[0]), 2)):
-                if choice.request.kernel.startswith("jit") and choice.fused == len(self.call.post_ops):
+                if choice.kernel.startswith("jit") and choice.fused == len(self.call.post_ops):
                     yield choice
+
+    def panels_as_stored(self) -> Iterator[Choice]:
+        """Our own kernel. A tuned weight is left to oneDNN, whose kernel it is tuned for."""
+        weight, call, geometry = self.weight, self.call, self.role.geometry
+        has_few = call.src[1] < panels.FEW_CHANNELS and geometry.groups == 1 and math.prod(weight.shape[2:]) > 1
+        takes_layouts = call.dst_layout == CHANNELS_LAST and (call.src_layout == CHANNELS_LAST or has_few)
+        if self.is_tuned or geometry.transposed or call.src_type not in FLOATS or not takes_layouts:
+            return
+        desc = panels.panel_layout(weight.shape, geometry.groups)
+        if self._place(desc) == self.stored:
+            pads = geometry.pads(weight.shape, call.src[2:])
+            is_copied = has_few and (call.src_layout != CHANNELS_LAST or any(map(any, pads)))
+            name = panels.kernel_name(weight.shape, geometry.groups)
+            yield Choice(name, None, desc, DataType.f32, fusable(call.post_ops), pads if is_copied else None)
+
+    def panels_if_asked(self) -> Iterable[Choice]:
+        return self.panels_as_stored() if self.call.panels_first else ()
 
     def fast_as_stored(self) -> Iterator[Choice]:
         return self._as_stored(slow=False)
@@ -109,17 +140,17 @@ class _Search:
         variants = [problem]
         if not problem.transposed and any(map(any, problem.padding)):
             variants = [padded_first(problem)] if self.call.pad_value else [problem, padded_first(problem)]
-        fusable = list(itertools.takewhile(lambda step: step.is_fusable, problem.post_ops[:_MAX_FUSED]))
-        for count, variant in itertools.product(range(0 if slow else len(fusable), -1, -1), variants):
+        leading = list(itertools.takewhile(lambda step: step.is_fusable, problem.post_ops[:_MAX_FUSED]))
+        for count, variant in itertools.product(range(0 if slow else len(leading), -1, -1), variants):
             for request, desc in kernels.candidates(variant._replace(post_ops=problem.post_ops[:count])):
                 if slow or not kernels.is_reference(request.kernel):
-                    yield Choice(request, desc, problem.src_type, count, variant.added)
+                    yield Choice(request.kernel, request, desc, problem.src_type, count, variant.added)
         if offered is not None and self.role.kind == "linear":  # its kernels take more layouts than they would choose
             yield from self._ways(problem._replace(offered=offered), slow)
 
 
 # In order. A reference kernel is the last resort.
-_WITHOUT_COST = (_Search.direct_as_stored, _Search.fast_as_stored)
+_WITHOUT_COST = (_Search.panels_if_asked, _Search.direct_as_stored, _Search.fast_as_stored, _Search.panels_as_stored)
 _CANDIDATES = (*_WITHOUT_COST, _Search.fast_after_repack, _Search.reference_as_stored, _Search.reference_after_repack)
 
 
@@ -136,7 +167,7 @@ def choose_as_stored(op: str, weight: Record, role: Role, call: LayerCall) -> Ch
     return _first(_Search(op, weight, role, call), _WITHOUT_COST)
 
 
-def _first(search: _Search, candidates: Iterable[Callable[[_Search], Iterator[Choice]]]) -> Choice | None:
+def _first(search: _Search, candidates: Iterable[Callable[[_Search], Iterable[Choice]]]) -> Choice | None:
     for candidate in candidates:
         for choice in candidate(search):
             return choice

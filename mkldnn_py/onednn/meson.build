@@ -13,7 +13,8 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 # The files of native/simd that each extension needs. They are optimised even when the rest is not.
 simd = {}
-foreach name, files : {'loops': ['loops'], 'along_axis': ['along_axis', 'pooling'], 'products': ['products', 'tile']}
+foreach name, files : {'loops': ['loops'], 'along_axis': ['along_axis', 'pooling'], 'products': ['products', 'tile'],
+                       'panels': ['convolution', 'depthwise', 'tile']}
   sources = []
   foreach file : files
     sources += 'native/simd' / file + '.cpp'
@@ -35,6 +36,7 @@ extensions = {
   '_linear': [],
   '_loops': [copies, elementwise] + simd['loops'],
   '_memory': [arena],
+  '_panels': simd['panels'],
   '_post_ops': [],
   '_primitive': [],
   '_products': simd['products'],

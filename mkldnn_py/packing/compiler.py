@@ -18,6 +18,7 @@ from mkldnn_py.network.inference import Values
 from mkldnn_py.network.ops.operation import F32, MISTAKES, phantom
 from mkldnn_py.network.passes import activations, batch_norm, constants, linear, padding
 from mkldnn_py.network.passes.rewriting import Wiring
+from mkldnn_py.onednn.panels import panel_layout
 from mkldnn_py.packing import outputs, target
 from mkldnn_py.packing.onnx_import import import_model
 from mkldnn_py.packing.sources import find_source, folder, onnx_file
@@ -91,8 +92,7 @@ def compile_network(
     blueprint, metadata = read_source(source, output)
     blueprint = _expecting(blueprint, input_shapes)
     blueprint, roles = _with_roles(blueprint)
-    wanted = {name: Weight(blueprint.constants[name].shape, DataType.f32, role) for name, role in roles.items()}
-    plan = target.resolve(wanted, isa)
+    plan = target.resolve({name: _weight(blueprint.constants[name].shape, role) for name, role in roles.items()}, isa)
     tensors = {
         name: _packed(value, plan.weights[name]) if name in roles else writer.pending_value(name, value)
         for name, value in blueprint.constants.items()
@@ -250,6 +250,13 @@ def _with_roles(blueprint: Blueprint) -> tuple[Blueprint, dict[str, Role]]:
 
     wiring.rewrite(rule)
     return pruned(blueprint._replace(nodes=wiring.nodes, constants=values)), roles
+
+
+def _weight(shape: Shape, role: Role) -> Weight:
+    """Our own kernels have one layout. That of a transposed convolution is oneDNN's general one."""
+    return Weight(
+        shape, DataType.f32, role, desc=None if role.geometry.transposed else panel_layout(shape, role.groups)
+    )
 
 
 def _packed(value: Any, weight: Weight) -> writer.Pending:

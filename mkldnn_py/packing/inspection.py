@@ -60,7 +60,7 @@ def _fit(known: Record) -> dict[str, Any]:
     return {
         "runs_as_stored": reason is None,
         "reason": reason,
-        "kernel": next(iter(choices.values())).request.kernel,
+        "kernel": next(iter(choices.values())).kernel,
         "inputs": {kind.to_numpy().name: choice.repack for kind, choice in choices.items()},
     }
 

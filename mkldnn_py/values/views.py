@@ -23,7 +23,10 @@ def address_of(array: Array) -> int:
 
 
 class View(NamedTuple):
-    """A strided array, counted in elements. With a `block`, the stride of axis 1 is that between blocks of channels."""
+    """A strided array, counted in elements. With a `block`, the stride of axis 1 is that between blocks of channels.
+
+    Only `window` and `joint_axes` take views with blocks.
+    """
 
     shape: Shape
     strides: Shape
@@ -37,9 +40,9 @@ class View(NamedTuple):
         return View(shape, self.strides, offset, self.block)
 
     def broadcast(self, shape: Shape) -> "View":
-        """Return it repeated to `shape`, as NumPy would. A blocked view cannot gain axes."""
+        """Return it repeated to `shape`, as NumPy would."""
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return View(shape, (*[0] * (len(shape) - len(strides)), *strides), self.offset, self.block)
+        return View(shape, (*[0] * (len(shape) - len(strides)), *strides), self.offset)
 
     @property
     def order(self) -> list[int]:
@@ -56,26 +59,22 @@ class View(NamedTuple):
         return self.shape[axis] > 1 and self.strides[axis] != 0
 
     def dense_like(self, shape: Shape) -> "View":
-        """Return the dense view of another shape that has this one's blocks, or else its order of axes."""
-        if self.block > 1:
-            return dense(shape, CHANNELS_LAST if shape[1] % self.block else self.block)
+        """Return the dense view of another shape that has this one's order of axes."""
         strides, step = [0] * len(shape), 1
         for axis in reversed(self.order):
             strides[axis], step = step, step * shape[axis]
         return View(shape, tuple(strides))
 
     def through(self, function: Callable[[Array], Array | Sequence[Array]]) -> list["View"]:
-        """Return the views that a NumPy function makes of this one, which has no blocks. It must not read elements."""
+        """Return the views that a NumPy function makes of this one. It must not read elements."""
         results = function(as_strided(_ORIGIN, self.shape, self.strides, writeable=False))
         arrays = [results] if isinstance(results, np.ndarray) else results
         return [View(x.shape, x.strides, self.offset + address_of(x) - address_of(_ORIGIN)) for x in arrays]
 
     def lies_like(self, other: "View") -> bool:
         """Tell whether each element is as far from the first in both."""
-        if self.block == other.block:
-            axes = zip(self.shape, self.strides, other.strides, strict=True)
-            return all(size == 1 or ours == theirs for size, ours, theirs in axes)
-        return all(ours == theirs for _, (ours, theirs) in joint_axes((self, other), 0))
+        axes = zip(self.shape, self.strides, other.strides, strict=True)
+        return all(size == 1 or ours == theirs for size, ours, theirs in axes)
 
 
 def dense(shape: Shape, layout: int = PLANAR) -> View:

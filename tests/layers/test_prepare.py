@@ -57,7 +57,7 @@ def test_any_layouts(rng):
     operator = Operator("test", packed, packed.role, False)
     note(f"{case}, layouts {layouts}, {chain.post_ops}, {mk.get_num_threads()} threads")
     prepared = operator.prepare(x.shape, mk.DataType.f32, True, chain.post_ops, *layouts)
-    note(prepared.choice.request.kernel)
+    note(prepared.choice.kernel)
     operator.run(prepared, laid_out(x, layouts[0]), bias, result, chain.operands)
     assert_close(result, laid_out(expected.numpy(), layouts[1]))
 

@@ -15,29 +15,23 @@ from mkldnn_py.network.ops.windows import pool_slides
 from mkldnn_py.network.steps import Located
 from mkldnn_py.onednn._along_axis import Interpolate, Normalize, Pool, Reduce, RunningSum, Softmax
 from mkldnn_py.values.dtypes import Array, Shape
-from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, View, dense
+from mkldnn_py.values.views import CHANNELS_LAST, View, dense
 
 Forms = Sequence[Array]
 
 
 def _extent(view: View, axes: Sequence[int]) -> Shape:
     """Return a dense view as (outer, length, inner), where `axes` lie next to each other and make the length."""
-    order = list(range(len(view.shape))) if view.block > 1 else view.order
+    order = view.order
     first, last = min(map(order.index, axes)), max(map(order.index, axes))
-    sizes = [view.shape[axis] // (view.block if axis == 1 else 1) for axis in order]
-    return math.prod(sizes[:first]), math.prod(sizes[first : last + 1]), math.prod(sizes[last + 1 :]) * view.block
-
-
-def _ready(b: StepBuilder, x: Located, axes: Sequence[int]) -> Located:
-    """Return `x` dense, and without blocks if they lie along one of `axes`."""
-    return b.compact(b.strided(x) if 1 in axes else x)
+    sizes = [view.shape[axis] for axis in order]
+    return math.prod(sizes[:first]), math.prod(sizes[first : last + 1]), math.prod(sizes[last + 1 :])
 
 
 def reduce(b: StepBuilder, x: Located, axes: Sequence[int], statistic: str) -> Located:
     """Return a statistic over `axes`, which stay with the size 1."""
-    x = _ready(b, x, axes)
-    order = range(x.ndim) if x.view.block > 1 else x.view.order
-    for is_reduced, members in itertools.groupby(order, axes.__contains__):
+    x = b.compact(x)
+    for is_reduced, members in itertools.groupby(x.view.order, axes.__contains__):
         if is_reduced:
             run = list(members)
             result = b.new(x.view.dense_like(tuple(1 if axis in run else size for axis, size in enumerate(x.shape))))
@@ -76,7 +70,7 @@ def _softmax(b: StepBuilder, forms: Forms, x: Located, *, axis: int = -1, flatte
     if x.dtype != F32:
         return None
     axes = range(axis_of(axis, x.ndim), x.ndim) if flattens else [axis_of(axis, x.ndim)]
-    x = b.in_layout(x) if len(axes) > 1 else _ready(b, x, axes)
+    x = b.in_layout(x) if len(axes) > 1 else b.compact(x)
     result = b.new(x.view._replace(offset=0))
     b.run("softmax", Softmax(_extent(x.view, axes)), x, result)
     return result
@@ -168,10 +162,9 @@ def _group_norm(
 def _pool(is_max: bool, b: StepBuilder, forms: Forms, x: Located, **attributes: Any) -> Located | None:
     if x.dtype != F32 or len(forms) > 1 or x.ndim > 5:
         return None
-    layout = x.view.block if x.view.block > 1 else CHANNELS_LAST if x.shape[1] > 1 else PLANAR
-    x, result, inner = b.in_layout(x, layout), b.new(dense(forms[0].shape, layout)), layout or x.shape[1]
+    x, result = b.in_layout(x, CHANNELS_LAST), b.new(dense(forms[0].shape, CHANNELS_LAST))
     axes = list(map(tuple, pool_slides(x.shape, **attributes)))
-    routine = Pool(math.prod(x.shape[:2]) // inner, axes, inner, is_max, bool(attributes.get("count_include_pad")))
+    routine = Pool(x.shape[0], axes, x.shape[1], is_max, bool(attributes.get("count_include_pad")))
     b.run("max pool" if is_max else "average pool", routine, x, result)
     return result
 
@@ -183,7 +176,7 @@ def _resize(b: StepBuilder, forms: Forms, x: Located, *sizes: Located | None, **
     if any(step.outside.any() for step in steps):
         return None
     for axis, positions, weights, _ in steps:
-        x = _ready(b, x, [axis])
+        x = b.compact(x)
         shape, extent = with_size(x.shape, axis, len(positions)), _extent(x.view, [axis])
         result = b.new(x.view.dense_like(shape))
         b.run("interpolate", Interpolate(extent, positions, weights), x, result)

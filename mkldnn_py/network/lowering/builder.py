@@ -15,7 +15,7 @@ from mkldnn_py.onednn._loops import Copy
 from mkldnn_py.onednn._routine import Routine
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.dtypes import Array, Shape
-from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, View, dense
+from mkldnn_py.values.views import PLANAR, View, dense
 
 # A rule takes the builder, phantoms of the results, and then the op's inputs and attributes. It returns the results,
 # or, before it has added anything, None to leave the op to NumPy.
@@ -33,7 +33,6 @@ class StepBuilder:
     def __init__(self, rules: Mapping[str, Rule], keeps_nan: bool) -> None:
         self._rules, self.keeps_nan = rules, keeps_nan
         self.position = 0  # of the current node
-        self.block = 0  # of the channels of convolutions' results, if they have blocks
         self.held_bytes = 0  # roughly, of the constants and kernels made for these shapes
 
     def apply(self, op: str, *inputs: Input, **attributes: Any) -> Located:
@@ -68,7 +67,7 @@ class StepBuilder:
     def _in_numpy(
         self, op: str, inputs: Sequence[Input], attributes: Mapping[str, Any], forms: Sequence[Array]
     ) -> list[Located]:
-        given = [self.constant(x.to_dense()) if isinstance(x, Tensor) else x and self.strided(x) for x in inputs]
+        given = [self.constant(x.to_dense()) if isinstance(x, Tensor) else x for x in inputs]
         results = [self.new(dense(form.shape), form.dtype) for form in forms]
         values = (*results, *filter(None, given))
         work = functools.partial(_compute, op, attributes, forms, [x is not None for x in given])
@@ -109,7 +108,7 @@ class StepBuilder:
         """Return `x` as the dense `view` of its shape lays it out: itself if it lies so, and else a copy."""
         if x.view.lies_like(view):
             return x._replace(view=view._replace(offset=x.view.offset))
-        if x.known is not None and view.block == 1 and x.size < 1 << 22:
+        if x.known is not None and x.size < 1 << 22:
             order = view.order
             laid_out = self.constant(np.ascontiguousarray(x.known.transpose(order)))
             return laid_out._replace(view=view, known=x.known)
@@ -125,12 +124,8 @@ class StepBuilder:
         return self.like(x, dense(x.shape, layout))
 
     def compact(self, x: Located) -> Located:
-        """Return `x` dense, with its blocks or its order of axes."""
+        """Return `x` dense, with its order of axes."""
         return self.like(x, x.view.dense_like(x.shape))
-
-    def strided(self, x: Located) -> Located:
-        """Return `x` without blocks."""
-        return x if x.view.block == 1 else self.in_layout(x, CHANNELS_LAST)
 
     def reshaped(self, x: Located, shape: Shape) -> Located:
         """Return the elements of `x` in another shape: as a view if there is one, and else row-major."""
@@ -138,14 +133,11 @@ class StepBuilder:
             return x
         if x.known is not None and x.size < 1 << 22:
             return self.constant(x.known.reshape(shape))
-        unblocked = x.view if x.view.block == 1 else dense(x.shape, CHANNELS_LAST)
         try:
-            view = unblocked.through(lambda array: array.reshape(shape, copy=False))[0]
+            return x.seen_as(x.view.through(lambda array: array.reshape(shape, copy=False))[0])
         except ValueError:
             x = self.in_layout(x)
             return x.seen_as(dense(shape)._replace(offset=x.view.offset))
-        x = self.strided(x)
-        return x.seen_as(view._replace(offset=x.view.offset))
 
     def may_overwrite(self, x: Located, *read: Located | None) -> bool:
         """Tell whether the current node may write over `x`, while it still reads those others."""

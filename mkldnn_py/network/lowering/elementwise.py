@@ -33,19 +33,13 @@ def loop(
     if not has_loop(name, dtypes):
         return None
     whole = [x for x in inputs if x.shape == shape and x.known is None]
-    leader = max(whole, key=lambda x: (x.view.block, x.buffer.is_temporary), default=None)
+    leader = max(whole, key=lambda x: x.buffer.is_temporary, default=None)
     view = dense(shape) if leader is None else leader.view.dense_like(shape)
     operands = []
     for x in inputs:
-        if (
-            x.shape == shape
-            and x.size > 4096
-            and x.view.block == 1
-            and 1 in x.view.strides
-            and x.view.order[-1:] != view.order[-1:]
-        ):
+        if x.shape == shape and x.size > 4096 and 1 in x.view.strides and x.view.order[-1:] != view.order[-1:]:
             x = b.like(x, view)  # a transposing copy is quicker than a loop that strides
-        operands.append(x if x.ndim == len(shape) else b.strided(x))
+        operands.append(x)
     spent = [x for x in operands if x.shape == shape and x.dtype == dtypes[0] and x.view.lies_like(view)]
     spent = [x for x in spent if b.may_overwrite(x, *[other for other in operands if other is not x])]
     result = b.overwritten(spent[0]) if spent and b.step.node.op in _IN_PLACE else b.new(view, dtypes[0])

@@ -2,21 +2,21 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mkldnn_py.layers.chain import Chain
 from mkldnn_py.layers.operator import Operator
-from mkldnn_py.layers.prepare import Prepared
 from mkldnn_py.network.lowering.builder import Rule, StepBuilder
 from mkldnn_py.network.ops.windows import layer_slides
 from mkldnn_py.network.steps import Buffer, Located
 from mkldnn_py.onednn.choice import LayerCall
+from mkldnn_py.onednn.panels import FEW_CHANNELS
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.dtypes import Array, DataType, Shape
 from mkldnn_py.values.post_op import PostOp
 from mkldnn_py.values.role import Role
-from mkldnn_py.values.views import PLANAR, dense
+from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, dense
 
 Forms = Sequence[Array]
 _KERNEL_BYTES = 100_000  # about what oneDNN holds for one
@@ -69,53 +69,36 @@ def _linear(
     return b.reshaped(result, forms[0].shape)
 
 
-def _layouts(b: StepBuilder, x: Located, shape: Shape) -> Iterator[tuple[int, int]]:
-    """Yield the blocked layouts that the source and the result could have, best first."""
-    if b.block and math.prod(shape[2:]) > 1 and shape[1] % b.block == 0:
-        yield (PLANAR if x.shape[1] % b.block else b.block), b.block
-
-
-def _prepare(b: StepBuilder, operator: Operator, call: LayerCall, x: Located, shape: Shape) -> Prepared:
-    for src_layout, dst_layout in _layouts(b, x, shape):
-        if prepared := operator.prepare_without_copies(call._replace(src_layout=src_layout, dst_layout=dst_layout)):
-            return prepared
-    return operator.prepare(*call)
-
-
 def _layer(
     b: StepBuilder, weight: Tensor, role: Role, x: Located, bias: Located | None, chain: Chain, shape: Shape
 ) -> Located:
-    operator = Operator(str(b.step.node), weight, role, False)
-    names = tuple(step.name for step in chain.post_ops)
-    call = LayerCall(x.shape, DataType.f32, bias is not None, chain.post_ops)
-    result, prepared = None, None
-    if chain.residual is not None and b.may_overwrite(chain.residual, x, bias, *chain.operands[1:]):
-        in_place = chain.summing_in_place()
-        prepared = _prepare(b, operator, call._replace(post_ops=in_place.post_ops), x, shape)
-        if chain.residual.view.lies_like(dense(shape, prepared.call.dst_layout)):
-            result, chain = b.overwritten(b.in_layout(chain.residual, prepared.call.dst_layout)), in_place
-    if prepared is None or result is None:
-        prepared = _prepare(b, operator, call, x, shape)
-        result = b.new(dense(shape, prepared.call.dst_layout))
-    choice, layout = prepared.choice, prepared.call.dst_layout
-    assert choice is not None
+    names, view = tuple(step.name for step in chain.post_ops), dense(shape, CHANNELS_LAST)
+    residual = chain.residual
+    if (
+        residual is not None
+        and b.may_overwrite(residual, x, bias, *chain.operands[1:])
+        and residual.view.lies_like(view)
+    ):
+        result, chain = b.overwritten(residual._replace(view=view)), chain.summing_in_place()
+    else:
+        result = b.new(view)
     kinds = [step.operand for step in chain.post_ops if step.operand is not None]
     operands = [
-        b.in_layout(b.reshaped(other, shape), layout) if kind == "full" else b.in_layout(other)
+        b.like(b.reshaped(other, shape), view) if kind == "full" else b.in_layout(other)
         for other, kind in zip(chain.operands, kinds, strict=True)
     ]
-    weights = operator.weights_for(prepared)
-    source = b.in_layout(x, prepared.call.src_layout)
-    arguments = (
-        source,
-        Buffer(weights.nbytes, weights),
-        source if bias is None else b.in_layout(bias),
-        result,
-        *operands,
+    is_image = x.shape[1] < FEW_CHANNELS and not x.view.lies_like(dense(x.shape, CHANNELS_LAST))
+    layout = PLANAR if is_image else CHANNELS_LAST  # the copy that pads an image also puts its channels last
+    operator = Operator(str(b.step.node), weight, role, False)
+    prepared = operator.prepare(
+        *LayerCall(x.shape, DataType.f32, bias is not None, chain.post_ops, layout, panels_first=True)
     )
-    b.run(choice.request.kernel, prepared.routine, *arguments)
+    weights, source, choice = operator.weights_for(prepared), b.in_layout(x, layout), prepared.choice
+    assert choice is not None
+    given = source, Buffer(weights.nbytes, weights), source if bias is None else b.in_layout(bias), result, *operands
+    b.run(choice.kernel, prepared.routine, *given)
     b.step.fused, b.step.repack = names[: choice.fused], choice.repack
-    b.held_bytes += _KERNEL_BYTES
+    b.held_bytes += 0 if choice.request is None else _KERNEL_BYTES
     return result
 
 

@@ -30,29 +30,12 @@ def _view(
 ) -> list[Located]:
     """Find what the op's meaning does to strides."""
     arguments = [other and other.known for other in others]
-
-    def views(view: View) -> list[View]:
-        return view.through(lambda array: OPS[op].meaning(array, *arguments, **attributes))
-
-    if x.view.block > 1 and op in ("Slice", "Split"):
-        parts = [_of_whole_blocks(x.view, part) for part in views(dense(x.shape))]
-        if None not in parts:
-            return [x.seen_as(part) for part in parts if part is not None]
-    x = b.strided(x)
-    return [x.seen_as(view) for view in views(x.view)]
-
-
-def _of_whole_blocks(blocked: View, part: View) -> View | None:
-    """Return the window of `blocked` that `part` is of a row-major array, if it holds whole blocks."""
-    if 0 in part.shape or not part.lies_like(View(part.shape, dense(blocked.shape).strides)):
-        return None
-    starts = tuple(map(int, np.unravel_index(part.offset, blocked.shape)))
-    return None if starts[1] % blocked.block or part.shape[1] % blocked.block else blocked.window(starts, part.shape)
+    return list(map(x.seen_as, x.view.through(lambda array: OPS[op].meaning(array, *arguments, **attributes))))
 
 
 def _rearranged(plan: Any, b: StepBuilder, forms: Forms, x: Located, **attributes: Any) -> Located:
     split, order, shape = plan(x.shape, **attributes)
-    result = b.new(b.strided(x).view.dense_like(shape), x.dtype)
+    result = b.new(x.view.dense_like(shape), x.dtype)
     moved = b.apply("Transpose", b.reshaped(x, split), perm=order)
     try:
         [target] = result.view.through(lambda array: array.reshape(moved.shape, copy=False))
@@ -64,7 +47,7 @@ def _rearranged(plan: Any, b: StepBuilder, forms: Forms, x: Located, **attribute
 
 def _tile(b: StepBuilder, forms: Forms, x: Located, repeats: Located) -> Located:
     assert repeats.known is not None
-    x, result = b.strided(x), b.new(dense(forms[0].shape), x.dtype)
+    result = b.new(dense(forms[0].shape), x.dtype)
     shape = tuple(size for pair in zip(integers_of(repeats.known), x.shape, strict=True) for size in pair)
     strides = tuple(stride for own in x.view.strides for stride in (0, own))
     b.copy(x.seen_as(View(shape, strides, x.view.offset)), result.seen_as(dense(shape)))
@@ -75,8 +58,6 @@ def _concat(b: StepBuilder, forms: Forms, *inputs: Located, axis: int) -> Locate
     """An input that can be made where it belongs in the result is not copied."""
     axis, parts = axis_of(axis, forms[0].ndim), [x for x in inputs if x.size]
     leader = max(parts, key=lambda x: (x.known is None, x.size)).view
-    if axis == 1 and any(x.shape[1] % leader.block for x in parts):
-        leader = b.strided(next(x for x in parts if x.view is leader)).view
     result, start = b.new(leader.dense_like(forms[0].shape), forms[0].dtype), 0
     for x in parts:
         window = result.view.window(with_size((0,) * x.ndim, axis, start), x.shape)
@@ -108,7 +89,6 @@ def _pad(
         or any(max(pair) > most for pair, most in zip(widths, room, strict=True))
     ):
         return None
-    x = b.strided(x) if x.ndim > 1 and any(widths[1]) else x
     result = b.new(x.view.dense_like(forms[0].shape), x.dtype)
     if mode == "constant":
         filler = np.zeros((), x.dtype) if value is None or value.known is None else value.known
@@ -138,7 +118,6 @@ def _gather(b: StepBuilder, forms: Forms, x: Located, indices: Located, *, axis:
     axis = axis_of(axis, x.ndim)
     length = x.shape[axis]
     if indices.known is not None and indices.size == 1 and -length <= (index := indices.known.item()) < length:
-        x = b.strided(x)
         part = x.view.window(with_size((0,) * x.ndim, axis, index % length), with_size(x.shape, axis, 1))
         return b.reshaped(x.seen_as(part), forms[0].shape)
     x, result = b.in_layout(x), b.new(dense(forms[0].shape), x.dtype)

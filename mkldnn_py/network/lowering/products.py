@@ -20,7 +20,6 @@ Forms = Sequence[Array]
 
 def _matrices(b: StepBuilder, x: Located, shape: Shape, *, side_by_side: bool) -> Located:
     """Return `x` repeated to `shape`, with strides that the kernel takes."""
-    x = b.strided(x)
     if side_by_side and x.shape[-1:] != shape[-1:]:
         x = x.seen_as(x.view.broadcast((*x.shape[:-1], shape[-1])))
     if min(x.view.strides) < 0 or (side_by_side and x.shape[-1] > 1 and x.view.strides[-1] != 1):

@@ -5,6 +5,7 @@ from mkldnn_py.network.blueprint import Node
 from mkldnn_py.network.ops.operation import F32
 from mkldnn_py.network.passes.batch_norm import LAYERS
 from mkldnn_py.network.passes.rewriting import Wiring, either_order
+from mkldnn_py.onednn._panels import fusable
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.post_op import PostOp
 
@@ -12,7 +13,7 @@ _ARITHMETIC = {"Add": "add", "Sum": "add", "Mul": "mul", "Sub": "sub", "Div": "d
 _MOST_STEPS = 8
 
 
-def fuse(wiring: Wiring, node: Node) -> list[Node] | None:
+def fuse(wiring: Wiring, node: Node, keeps_nan: bool) -> list[Node] | None:
     """Replace a node by its layer with one more step. The layer gains the attribute `post_ops`, and their operands."""
     if node.op == "Activation":
         choices = [(node.inputs[0], "")]
@@ -39,10 +40,17 @@ def fuse(wiring: Wiring, node: Node) -> list[Node] | None:
                 PostOp(node.attributes["function"], node.attributes.get("alpha", 0.0), node.attributes.get("beta", 0.0))
             )
         step = chain.post_ops[-1]
-        if step.is_fusable and len(chain.post_ops) <= _MOST_STEPS and (step.name, step.operand) != ("prelu", "full"):
+        if len(chain.post_ops) <= _MOST_STEPS and _kernel_takes(layer, step, keeps_nan):
             inputs = (*map(layer.input, range(3)), *chain.operands)
             return [Node(layer.op, layer.name, inputs, node.outputs, {**layer.attributes, "post_ops": chain.post_ops})]
     return None
+
+
+def _kernel_takes(layer: Node, step: PostOp, keeps_nan: bool) -> bool:
+    if layer.op != "ConvTranspose":
+        return bool(fusable((step,)))
+    # This one runs on oneDNN, whose activations make numbers of NaN.
+    return not keeps_nan and step.is_fusable and (step.name, step.operand) != ("prelu", "full")
 
 
 def _channels_last(layer: Node, shape: Shape, rank: int) -> Shape:

@@ -156,11 +156,13 @@ void copy(const Box &box, const char *src, char *dst, int threads) noexcept {
         return for_each(box.axes + 1, box.rank - 1, src, dst, run, threads,
                         [run](const char *from, char *to) { std::memcpy(to, from, run); });
     }
-    if (box.itemsize == 8) return copy_elements<8>(box, src, dst, threads);
-    if (copy_tiles(box, src, dst, threads)) return;
-    if (box.itemsize == 4) return copy_elements<4>(box, src, dst, threads);
-    if (box.itemsize == 2) return copy_elements<2>(box, src, dst, threads);
-    copy_elements<1>(box, src, dst, threads);
+    if (box.itemsize < 8 && copy_tiles(box, src, dst, threads)) return;
+    Box longest = box;  // a loop over three colours would be all overhead
+    if (inner.size < 8 && box.rank > 1 && box.axes[1].size > inner.size) std::swap(longest.axes[0], longest.axes[1]);
+    if (box.itemsize == 8) return copy_elements<8>(longest, src, dst, threads);
+    if (box.itemsize == 4) return copy_elements<4>(longest, src, dst, threads);
+    if (box.itemsize == 2) return copy_elements<2>(longest, src, dst, threads);
+    copy_elements<1>(longest, src, dst, threads);
 }
 
 }  // namespace strided

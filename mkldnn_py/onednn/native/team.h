@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 namespace team {
@@ -28,6 +29,33 @@ void share_among(int64_t count, int64_t bytes, int threads, Work work) {
 template <class Work>
 void share(int64_t count, int64_t bytes, int threads, Work work) {
     share_among(count, bytes, threads, [&](int, int64_t first, int64_t last) { work(first, last); });
+}
+
+// Calls work(thread, next), where next() gives that thread its items of [0, count), and then -1.
+// A thread starts with its own share, and then helps the others: cores seldom run at one speed.
+template <class Work>
+void share_and_help(int64_t count, int64_t bytes, int threads, Work work) {
+    constexpr int kMostShares = 64;
+    const int busy = int(std::max<int64_t>(std::min<int64_t>({threads, count, bytes / kBytesPerThread}), 1));
+    const int shares = std::min(busy, kMostShares);
+    struct alignas(64) {
+        std::atomic<int64_t> next;
+    } cursors[kMostShares];
+    for (int share = 0; share < shares; ++share) cursors[share].next.store(share * count / shares, std::memory_order_relaxed);
+    const auto run = [&](int thread) {
+        int visited = 0;
+        work(thread, [&]() -> int64_t {
+            for (; visited < shares; ++visited) {
+                const int share = (thread + visited) % shares;
+                const int64_t item = cursors[share].next.fetch_add(1, std::memory_order_relaxed);
+                if (item < (share + 1) * count / shares) return item;
+            }
+            return -1;
+        });
+    };
+    if (busy < 2) return run(0);
+#pragma omp parallel num_threads(threads)
+    if (omp_get_thread_num() < busy) run(omp_get_thread_num());
 }
 
 }  // namespace team

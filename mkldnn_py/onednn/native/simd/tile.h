@@ -11,11 +11,19 @@ constexpr int kPanel = 16;
 constexpr int kRows = LANES == 4 ? 3 : 6;
 constexpr int kColumns = LANES == 16 ? 4 * kPanel : kPanel;
 
+// What happens to the sums before they are stored, in this order. Any pointer may be null.
+struct Finish {
+    const float *scale, *shift, *residual;
+    int64_t residual_stride;
+    bool clamps;
+    float low, high;
+};
+
 struct Tile {
     int rows, columns;
     // The left-hand matrix comes in segments of `depth` floats, with kRows pointers for each segment.
     const float *const *left;
-    int64_t segments = 1, depth;
+    int64_t left_offset = 0, segments = 1, depth;
     const float *panels;
     int64_t panel_stride;
     float *result;
@@ -23,6 +31,9 @@ struct Tile {
     // What the sums start from, if not 0: a bias has the stride 0.
     const float *start = nullptr;
     int64_t start_stride = 0;
+    Finish finish = {};
+    // Weights that will be needed next are fetched meanwhile, so many bytes for each step of the depth.
+    uintptr_t ahead = 0, ahead_step = 0;
 };
 
 template <int Lanes>

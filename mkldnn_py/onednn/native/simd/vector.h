@@ -55,6 +55,21 @@ ALWAYS_INLINE void store(float *to, Vec value, int64_t count) {
 #endif
 }
 
+// The same, for many loads and stores with one count.
+struct FirstLanes {
+#if LANES == 16
+    __mmask16 mask;
+    explicit FirstLanes(int64_t count) : mask(count >= kLanes ? 0xffff : (1 << count) - 1) {}
+    ALWAYS_INLINE Vec load(const float *from) const { return _mm512_maskz_loadu_ps(mask, from); }
+    ALWAYS_INLINE void store(float *to, Vec value) const { _mm512_mask_storeu_ps(to, mask, value); }
+#else
+    int64_t count;
+    explicit FirstLanes(int64_t count) : count(count) {}
+    ALWAYS_INLINE Vec load(const float *from) const { return ::load(from, count); }
+    ALWAYS_INLINE void store(float *to, Vec value) const { ::store(to, value, count); }
+#endif
+};
+
 // Calls body(start, count) for each vector of a row. In the main loop the compiler knows that `count` is a whole one.
 template <class Body>
 ALWAYS_INLINE void each_vector(int64_t length, Body body) {

@@ -1,0 +1,171 @@
+"""Our own f32 layers, which read weights in panels of 16 outputs. native/panels.h says why."""
+
+cimport cython
+from libc.stdint cimport int64_t
+
+cimport mkldnn_py.onednn._loops as loops
+cimport mkldnn_py.onednn._routine as routine
+
+from math import inf, prod
+
+import numpy as np
+
+from mkldnn_py.errors import ArgumentError
+from mkldnn_py.values import limits
+from mkldnn_py.values.arguments import integer
+
+
+cdef extern from "panels.h" namespace "panels" nogil:
+    enum:
+        kResult
+        kNone
+        kMaxSteps
+    struct Step:
+        loops.Loop loop
+        loops.Parameters parameters
+        int operand
+        int64_t row_stride
+        int64_t column_stride
+    struct Epilogue:
+        int scale
+        int shift
+        int residual
+        int64_t residual_stride
+        bint clamps
+        float low
+        float high
+        int count
+        Step steps[32]
+    struct Axis:
+        int64_t size
+        int64_t result
+        int64_t kernel
+        int64_t stride
+        int64_t dilation
+        int64_t before
+    struct Layer:
+        int64_t batch
+        int64_t groups
+        int64_t inputs
+        int64_t outputs
+        Axis axes[3]
+        int64_t source_stride
+        int64_t result_stride
+        bint has_bias
+        Epilogue epilogue
+        int64_t rows()
+    int64_t convolution_scratch "FOR_THIS_CPU(panels::convolution_scratch)"(const Layer&, int threads)
+    void convolve "FOR_THIS_CPU(panels::convolve)"(const Layer&, float** arguments, char* scratch, int threads)
+    void convolve_depthwise "FOR_THIS_CPU(panels::convolve_depthwise)"(const Layer&, float** arguments, int threads)
+
+cdef object F32 = np.dtype(np.float32)
+
+
+cdef loops.Loop loop_of(step) except? NULL:
+    return loops.loop_for(step.name, [F32] * (2 if step.operand is None else 3))
+
+
+def fusable(post_ops):
+    """Return how many of the first `post_ops` these layers take."""
+    for index, step in enumerate(post_ops[:kMaxSteps]):
+        if not step.is_fusable or (loop_of(step) == NULL and (index or step.name != "sum")):
+            return index
+    return min(len(post_ops), kMaxSteps)
+
+
+def _checked(value, low=1):
+    return integer(value, "a size", "kernel", low, limits.KERNEL_ELEMENTS)
+
+
+cdef class PanelLayer(routine.Routine):
+    """The base of our layers. They take the source, the weights, the bias, the result, and the post-ops' operands.
+
+    Parameters
+    ----------
+    channels : (batch, groups, inputs, outputs)
+        The last two are those of each group.
+    axes : list
+        Up to three of (size, the result's size, kernel, stride, dilation, padding before).
+    pitches : (source, result)
+        The floats between two positions.
+    """
+
+    cdef Layer layer
+
+    def __cinit__(self, channels, list axes not None, pitches, bint has_bias, tuple post_ops not None):
+        batch, groups, inputs, outputs = map(_checked, channels)
+        rows = [(1, 1, 1, 1, 1, 0)] * (3 - len(axes)) + [(*map(_checked, axis[:5]), _checked(axis[5], 0)) for axis in axes]
+        sizes, results, kernel, *_ = zip(*rows)
+        source_stride, result_stride = _checked(pitches[0], groups * inputs), _checked(pitches[1], groups * outputs)
+        positions = _checked(batch * prod(results))
+        self.declare(4 * ((_checked(batch * prod(sizes)) - 1) * source_stride + groups * inputs), False)
+        self.declare(4 * self.weight_count(groups, inputs, outputs, _checked(prod(kernel))), False)
+        self.declare(4 * groups * outputs * has_bias, False)
+        self.declare(4 * ((positions - 1) * result_stride + groups * outputs), True)
+        depth, height, width = rows
+        for index, row in enumerate((depth, height, width)):
+            self.layer.axes[index] = Axis(row[0], row[1], row[2], row[3], row[4], row[5])
+        self.layer.batch, self.layer.groups, self.layer.inputs, self.layer.outputs = batch, groups, inputs, outputs
+        self.layer.source_stride, self.layer.result_stride, self.layer.has_bias = source_stride, result_stride, has_bias
+        if fusable(post_ops) < len(post_ops):
+            raise ArgumentError(f"cannot fuse {post_ops}")
+        self.set_epilogue(list(post_ops), positions, groups * outputs)
+
+    def weight_count(self, groups, inputs, outputs, taps):
+        """Return how many floats of weights it reads."""
+        return groups * -(-outputs // 16) * 16 * taps * inputs
+
+    cdef int set_epilogue(self, list steps, positions, channels) except -1:
+        cdef Epilogue* epilogue = &self.layer.epilogue
+        sizes = {"scalar": 1, "channel": channels, "full": positions * channels}
+
+        def operand_of(step):
+            self.declare(4 * sizes[step.operand], False)
+            return self.arguments.size() - 1
+
+        def take(name, kind):
+            return operand_of(steps.pop(0)) if steps and (steps[0].name, steps[0].operand) == (name, kind) else kNone
+
+        epilogue.scale = epilogue.shift = kNone
+        if steps and steps[0].name == "sum":
+            epilogue.residual, epilogue.residual_stride = kResult, self.layer.result_stride
+            del steps[0]
+        else:
+            epilogue.scale = take("mul", "channel")
+            epilogue.shift = take("add", "channel")
+            epilogue.residual, epilogue.residual_stride = take("add", "full"), channels
+        if steps and (steps[0].name == "clip" or steps[0][:2] == ("relu", 0)):
+            step = steps.pop(0)
+            epilogue.clamps, epilogue.low, epilogue.high = True, step.alpha, step.beta if step.name == "clip" else inf
+        for index, step in enumerate(steps):
+            epilogue.steps[index] = Step(
+                loop_of(step), loops.Parameters(step.alpha, step.beta), kNone if step.operand is None else operand_of(step),
+                channels if step.operand == "full" else 0, step.operand in ("channel", "full"))
+        epilogue.count = len(steps)
+        return 0
+
+
+@cython.final
+cdef class DirectConvolution(PanelLayer):
+    """A convolution or a linear layer."""
+
+    def __cinit__(self, *arguments):
+        self.scratch_size = convolution_scratch(self.layer, self.threads)
+
+    cdef int run(self, void** pointers, char* scratch) noexcept nogil:
+        convolve(self.layer, <float**>pointers, scratch, self.threads)
+        return 0
+
+
+@cython.final
+cdef class DepthwiseConvolution(PanelLayer):
+    """A convolution with one input and one output in each group."""
+
+    def weight_count(self, groups, inputs, outputs, taps):
+        if (inputs, outputs) != (1, 1):
+            raise ArgumentError("a depthwise convolution has one channel in each group")
+        return -(-groups // 16) * 16 * taps
+
+    cdef int run(self, void** pointers, char* scratch) noexcept nogil:
+        convolve_depthwise(self.layer, <float**>pointers, self.threads)
+        return 0

@@ -1,0 +1,156 @@
+// A convolution as a matrix product whose rows are the result's positions. Tiles find their input through pointers.
+#include <utility>
+
+#include "../team.h"
+#include "epilogue.h"
+#include "lookahead.h"
+
+namespace panels {
+namespace {
+
+using tile::kColumns;
+using tile::kPanel;
+using tile::kRows;
+
+constexpr int64_t kInputBytes = 256 << 10;  // of a block of rows, which stays in the second cache
+constexpr int64_t kMostTiles = 32;
+constexpr int64_t kMostDepth = 640;  // of the panels that are used at a time
+
+// How the work is cut up.
+struct Blocking {
+    int64_t merged_taps;  // along the last axis, where they lie side by side in the source
+    int64_t segments, depth;
+    int64_t row_blocks, tiles;  // the tiles in all, which the blocks share evenly
+    int64_t blocks_in_group, column_blocks, block_width;
+    int64_t column_parts;  // 1, or one for each thread where the weights are larger than the input
+    int64_t most_tiles, zeros_bytes, table_bytes, thread_bytes;
+
+    Blocking(const Layer &layer, int threads) {
+        const Axis &width = layer.axes[2];
+        const bool is_padded = width.before || (width.result - 1) * width.stride + width.kernel > width.size;
+        merged_taps = !is_padded && width.dilation == 1 && layer.source_stride == layer.inputs ? width.kernel : 1;
+        segments = layer.taps() / merged_taps, depth = layer.inputs * merged_taps;
+        blocks_in_group = divide_up(layer.outputs, kColumns), column_blocks = layer.groups * blocks_in_group;
+        block_width = round_up(divide_up(layer.outputs, blocks_in_group), kPanel);
+        tiles = divide_up(layer.rows(), kRows);
+        most_tiles = std::clamp<int64_t>(kInputBytes / (4 * kRows * layer.inputs), 8, kMostTiles);
+        most_tiles = std::max<int64_t>(std::min(most_tiles, 4096 / segments), 1);
+        row_blocks = divide_up(tiles, most_tiles);
+        const int64_t enough = 4 * threads;  // items, so that threads finish together
+        if (row_blocks * column_blocks < enough) row_blocks = std::max(row_blocks, std::min(divide_up(enough, column_blocks), tiles / 2));
+        column_parts = layer.taps() * layer.outputs > layer.rows() ? std::min<int64_t>(threads, column_blocks) : 1;
+        zeros_bytes = round_up(4 * (layer.groups * layer.inputs + depth), 64);
+        table_bytes = round_up(most_tiles * segments * kRows * 8, 64);
+        thread_bytes = table_bytes + most_tiles * kRows * kColumns * 4;
+    }
+
+    // Items go through each part of the columns, then each block of rows, then each block of columns in that part.
+    void locate(int64_t item, int64_t &row_block, int64_t &column_block) const {
+        const int64_t part = ((item / row_blocks + 1) * column_parts - 1) / column_blocks;
+        const int64_t first = part * column_blocks / column_parts, count = (part + 1) * column_blocks / column_parts - first;
+        row_block = (item - first * row_blocks) / count, column_block = first + (item - first * row_blocks) % count;
+    }
+};
+
+// Lists, for each tile of some rows and each segment, where each row reads. Padding reads `zeros`.
+void list_pointers(const Layer &layer, const Blocking &blocking, const float *source, const float *zeros, int64_t first,
+                   int64_t rows, const float **table) {
+    const auto [depth, height, width] = layer.axes;
+    const auto keeps_positions = [](const Axis &axis) { return axis.kernel == 1 && axis.size == axis.result && axis.stride == 1 && !axis.before; };
+    if (std::all_of(layer.axes, layer.axes + 3, keeps_positions)) {
+        source += first * layer.source_stride;
+        for (int count; rows; rows -= count, table += kRows) {
+            count = tile::next_rows(rows, kRows);
+            for (int row = 0; row < count; ++row, source += layer.source_stride) table[row] = source;
+        }
+        return;
+    }
+    int64_t x = first % width.result, y = first / width.result % height.result;
+    int64_t z = first / width.result / height.result % depth.result, n = first / width.result / height.result / depth.result;
+    for (int count; rows; rows -= count, table += blocking.segments * kRows) {
+        count = tile::next_rows(rows, kRows);
+        for (int row = 0; row < count; ++row) {
+            const float **entry = table + row;
+            for (int64_t d = 0, at_z = z * depth.stride - depth.before; d < depth.kernel; ++d, at_z += depth.dilation)
+                for (int64_t h = 0, at_y = y * height.stride - height.before; h < height.kernel; ++h, at_y += height.dilation) {
+                    const bool is_inside = uint64_t(at_z) < uint64_t(depth.size) && uint64_t(at_y) < uint64_t(height.size);
+                    const int64_t line = is_inside ? ((n * depth.size + at_z) * height.size + at_y) * width.size : 0;
+                    for (int64_t w = 0, at_x = x * width.stride - width.before; w < width.kernel;
+                         w += blocking.merged_taps, at_x += width.dilation, entry += kRows)
+                        *entry = is_inside && uint64_t(at_x) < uint64_t(width.size) ? source + (line + at_x) * layer.source_stride : zeros;
+                }
+            if (++x == width.result && (x = 0, ++y == height.result) && (y = 0, ++z == depth.result)) z = 0, ++n;
+        }
+    }
+}
+
+}  // namespace
+
+template <int Lanes>
+int64_t convolution_scratch(const Layer &layer, int threads) noexcept {
+    const Blocking blocking(layer, threads);
+    return blocking.zeros_bytes + threads * blocking.thread_bytes;
+}
+
+template <int Lanes>
+void convolve(const Layer &layer, float *const *arguments, char *scratch, int threads) noexcept {
+    const Blocking blocking(layer, threads);
+    const int64_t items = blocking.row_blocks * blocking.column_blocks, whole_depth = layer.taps() * layer.inputs;
+    const int64_t panel_stride = whole_depth * kPanel, group_stride = divide_up(layer.outputs, kPanel) * panel_stride;
+    const auto panels_of = [&](int64_t block) {
+        return arguments[kWeights] + block / blocking.blocks_in_group * group_stride + block % blocking.blocks_in_group * blocking.block_width * whole_depth;
+    };
+    const int64_t each_depth = divide_up(blocking.depth, divide_up(blocking.depth, kMostDepth));
+    const int64_t most_segments = std::max<int64_t>(kMostDepth / blocking.depth, 1);
+    const int64_t each_segments = divide_up(blocking.segments, divide_up(blocking.segments, most_segments));
+    std::memset(scratch, 0, blocking.zeros_bytes);
+    const double work = double(layer.rows() + 8) * whole_depth * layer.groups * round_up(layer.outputs, kPanel);
+    team::share_and_help(items, int64_t(std::min(work / 4, 1e15)), threads, [&](int thread, auto next) {
+        char *own = scratch + blocking.zeros_bytes + thread * blocking.thread_bytes;
+        const float **table = reinterpret_cast<const float **>(own);
+        float *partial = reinterpret_cast<float *>(own + blocking.table_bytes);
+        int64_t listed = -1;
+        for (int64_t item; (item = next()) >= 0;) {
+            int64_t row_block, column_block, next_row_block, next_column_block;
+            blocking.locate(item, row_block, column_block);
+            blocking.locate(std::min(item + 1, items - 1), next_row_block, next_column_block);
+            const int64_t first = row_block * blocking.tiles / blocking.row_blocks * kRows;
+            const int64_t rows = std::min((row_block + 1) * blocking.tiles / blocking.row_blocks * kRows, layer.rows()) - first;
+            if (std::exchange(listed, row_block) != row_block)
+                list_pointers(layer, blocking, arguments[kSource], reinterpret_cast<float *>(scratch), first, rows, table);
+            const int64_t group = column_block / blocking.blocks_in_group, within = column_block % blocking.blocks_in_group * blocking.block_width;
+            const int64_t column = group * layer.outputs + within;
+
+            tile::Tile part;
+            part.columns = int(std::min(blocking.block_width, layer.outputs - within)), part.panel_stride = panel_stride;
+            const float *const own_panels = panels_of(column_block);
+            const float *const next_panels = next_column_block == column_block ? nullptr : panels_of(next_column_block);
+            for (int64_t segment = 0; segment < blocking.segments; segment += each_segments)
+                for (int64_t k = 0; k < blocking.depth; k += each_depth) {
+                    part.segments = std::min(each_segments, blocking.segments - segment);
+                    part.left_offset = group * layer.inputs + k, part.depth = std::min(each_depth, blocking.depth - k);
+                    part.panels = own_panels + (segment * blocking.depth + k) * kPanel;
+                    part.left = table + segment * kRows;
+                    const bool is_first = !segment && !k;
+                    const bool is_last = segment + part.segments == blocking.segments && k + part.depth == blocking.depth;
+                    tile::Lookahead lookahead(is_last ? next_panels : part.panels + part.segments * part.depth * kPanel, panel_stride, part.columns, rows);
+                    for (int64_t row = 0; row < rows; row += part.rows, part.left += blocking.segments * kRows) {
+                        part.rows = tile::next_rows(rows - row, kRows);
+                        part.start = !is_first ? partial + row * kColumns : layer.has_bias ? arguments[kBias] + column : nullptr;
+                        part.start_stride = is_first ? 0 : kColumns;
+                        part.result = is_last ? arguments[kResult] + (first + row) * layer.result_stride + column : partial + row * kColumns;
+                        part.result_stride = is_last ? layer.result_stride : kColumns;
+                        if (is_last) part.finish = finish_at(layer.epilogue, arguments, first + row, column);
+                        lookahead.assign(part);
+                        tile::multiply<kLanes>(part);
+                        if (is_last) run_steps(layer, arguments, first + row, part.rows, column, part.columns);
+                    }
+                }
+        }
+    });
+}
+
+template int64_t convolution_scratch<LANES>(const Layer &, int) noexcept;
+template void convolve<LANES>(const Layer &, float *const *, char *, int) noexcept;
+
+}  // namespace panels
