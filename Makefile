@@ -16,7 +16,7 @@ CONDA := $(CURDIR)/build/conda
 
 .PHONY: demo install test test-large test-system sanitize lint fuzz dist test-dist bench fusion-table clean
 
-demo: install
+demo: install $(VENV)/has-demo
 	$(PY) examples/demo.py build/demo
 
 install: $(VENV)/installed-$(subst /,_,$(ONEDNN))
@@ -38,7 +38,7 @@ sanitize: build/site-sanitize $(VENV)/has-test
 	PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) --capture=sys --ignore=tests/test_instruction_sets.py $(ARGS)
 
 fuzz: install $(VENV)/has-fuzz
-	for parser in artifact record plan layout; do \
+	for parser in artifact record plan layout network; do \
 		$(PY) tests/safety/parsers.py $$parser -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/ || exit; done
 
 # From the last commit.
@@ -56,7 +56,7 @@ lint: install $(VENV)/has-test
 	mypy
 	cd build && $(PY) -m mypy.stubtest --mypy-config-file ../pyproject.toml --allowlist ../tools/stubtest_allowlist.txt mkldnn_py
 
-bench: install $(VENV)/has-test $(VENV)/has-bench
+bench: install $(VENV)/has-test $(VENV)/has-bench $(VENV)/has-peers
 	$(VENV)/bin/python bench/run.py $(ARGS)
 
 fusion-table: install build/site-system $(VENV)/has-test
@@ -74,6 +74,11 @@ $(VENV)/pyvenv.cfg:
 $(VENV)/has-build: pyproject.toml $(VENV)/pyvenv.cfg
 	$(PY) tools/list_requirements.py > $@.txt
 	$(PIP) -r $@.txt
+	touch $@
+
+# Without their dependencies, as one of those sends telemetry.
+$(VENV)/has-peers: tools/requirements-peers.txt $(VENV)/has-build
+	$(PIP) --no-deps -r $<
 	touch $@
 
 $(VENV)/has-%: tools/requirements-%.txt $(VENV)/has-build

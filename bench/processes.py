@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
-PRELUDE = f"import sys; sys.path += {[str(BENCH), str(BENCH.parent / 'tests'), str(BENCH.parent / 'examples')]!r}\n"
+PRELUDE = f"import sys; sys.path += {[str(BENCH), str(BENCH.parent / 'tests')]!r}\n"
 
 
 @contextlib.contextmanager

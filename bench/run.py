@@ -11,6 +11,7 @@ from pathlib import Path
 import conversions
 import files
 import models
+import networks
 import running
 import serving
 from harness import Row
@@ -20,6 +21,7 @@ import mkldnn_py as mk
 GROUPS = {
     group.__name__: group
     for group in (
+        networks.networks,
         conversions.packing,
         conversions.families,
         serving.serving,

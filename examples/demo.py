@@ -1,4 +1,4 @@
-"""Pack ResNet-18 from the Hugging Face hub, verify it against its source, and show the layouts."""
+"""Pack ResNet-18 from the Hugging Face hub and verify it. Then compile ResNet-50, and name what is in a photograph."""
 
 import json
 import subprocess
@@ -42,9 +42,9 @@ def generate(path: Path) -> None:
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
-def command(*arguments: object) -> None:
-    print("\n$ mkldnn-py", *arguments, flush=True)
-    if status := subprocess.call([sys.executable, "-P", "-m", "mkldnn_py", *map(str, arguments)]):
+def python(*arguments: object) -> None:
+    print("\n$ python", *arguments, flush=True)
+    if status := subprocess.call([sys.executable, "-P", *map(str, arguments)]):
         sys.exit(status)
 
 
@@ -57,8 +57,13 @@ def main(folder: Path) -> None:
         print(f"The hub cannot be reached, so this uses a generated checkpoint of the same shapes.\n({error})")
         generate(source := folder / "generated.safetensors")
     packed = folder / "resnet18.packed.safetensors"
-    command("pack", source, "-o", packed)
-    command("verify", packed, "--against", source)
+    python("-m", "mkldnn_py", "pack", source, "-o", packed)
+    python("-m", "mkldnn_py", "verify", packed, "--against", source)
+    if source != MODEL:
+        print("\nNaming what is in a photograph needs real weights, so that part is left out.")
+        return
+    for step in ("compile", "name"):
+        python(Path(__file__).with_name("classify.py"), step, folder / "resnet50.net")
 
 
 if __name__ == "__main__":

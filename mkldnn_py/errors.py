@@ -3,7 +3,6 @@
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
-from typing import Self
 
 from mkldnn_py.values.text import abridged
 
@@ -13,13 +12,6 @@ class Error(Exception):
 
     def __init__(self, *args: object) -> None:
         super().__init__(*[abridged(arg) if isinstance(arg, str) else arg for arg in args])
-
-    @classmethod
-    def listing(cls, heading: str, items: Iterable[str]) -> Self:
-        """Return an error that lists `items`. Each is kept short, and none is left out."""
-        error = cls()
-        error.args = (f"{abridged(heading)}: {'; '.join(map(abridged, items))}",)
-        return error
 
 
 class ArgumentError(Error, ValueError):
@@ -64,6 +56,13 @@ class PlanError(Error, ValueError):
 
 class RepackWarning(UserWarning):
     """A layer could not run its weight as stored, and keeps a repacked copy."""
+
+
+def unsupported(heading: str, items: Iterable[str]) -> UnsupportedError:
+    """Return an error that lists `items`. Each is kept short, and none is left out."""
+    error = UnsupportedError()
+    error.args = (f"{heading}: {'; '.join(map(abridged, items))}",)
+    return error
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -11,15 +11,16 @@ import sys
 import warnings
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).resolve().parent / folder) for folder in ("", "layers", "graph")]
+sys.path[:0] = [str(Path(__file__).resolve().parent / folder) for folder in ("", "layers", "graph", "network")]
 
 import numpy as np
 import test_graph_properties
 import test_layer_properties
+import test_network_properties
 import test_prepare
 import torch
 
-MODULES = test_layer_properties, test_prepare, test_graph_properties
+MODULES = test_layer_properties, test_prepare, test_graph_properties, test_network_properties
 TESTS = {name: test for module in MODULES for name, test in vars(module).items() if hasattr(test, "hypothesis")}
 shared = mmap.mmap(-1, 4096)  # the seed, the failures so far, and the notes of the running case
 state = np.frombuffer(shared, np.int64, 2)

@@ -11,14 +11,17 @@ import typer
 
 from mkldnn_py import packing, settings
 from mkldnn_py.artifact import load
-from mkldnn_py.cli import display, drawing
+from mkldnn_py.cli import arrays, display, drawing
 from mkldnn_py.errors import ArgumentError, Error
-from mkldnn_py.packing import inspection, plan_file
+from mkldnn_py.network import Network
+from mkldnn_py.packing import inspection, outputs, plan_file
 from mkldnn_py.values.text import abridged, printable
 
 _STANDARD_OUTPUT = "-"
 
-app = typer.Typer(add_completion=False, help="Pack weights into oneDNN's blocked layouts.", rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False, help="Compile and run networks, and pack weights for oneDNN.", rich_markup_mode=None
+)
 
 Source = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A checkpoint, a model folder, an artifact or hf://owner/name[/file].")
@@ -86,13 +89,57 @@ def _require_file(output: str) -> None:
 def _options(*values: Any) -> dict[str, Any]:
     names = ("dtype", "reduce_range", "include", "exclude", "isa", "threads", "input_shapes")
     options = dict(zip(names, values, strict=True))
+    return {**options, "input_shapes": _shapes(options["input_shapes"])}
+
+
+def _shapes(texts: list[str] | None) -> Any:
     shapes = {}
-    for text in options["input_shapes"] or ():
+    for text in texts or ():
         name, _, sizes = text.rpartition("=")
         if not re.fullmatch(r"[\[(]?\s*\d{1,15}(\s*[,xX]\s*\d{1,15})*\s*[\])]?", sizes):
             raise ArgumentError(f"--input-shape takes NAME=1,3,224,224, or the sizes alone, not {text!r}")
         shapes[name] = [int(size) for size in re.findall(r"\d+", sizes)]
-    return {**options, "input_shapes": shapes[""] if list(shapes) == [""] else shapes or None}
+    return shapes[""] if list(shapes) == [""] else shapes or None
+
+
+@app.command("compile")
+def compile_network(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="An ONNX model, hf://owner/name[/file] or a compiled file.")
+    ],
+    output: Output,
+    input_shape: InputShape = None,
+    isa: Isa = None,
+) -> None:
+    """Compile a model into one file that runs by itself."""
+    _require_file(output)
+    with display.progress_bar("Compiling") as progress:
+        print(packing.compile_network(source, output, input_shapes=_shapes(input_shape), isa=isa, progress=progress))
+
+
+@app.command()
+def run(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A compiled network.")],
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="[NAME=]FILE", help="A .npy or .npz file.")
+    ] = None,
+    output: Annotated[str | None, typer.Option("--output", "-o", metavar="OUT", help="An .npz file to write.")] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Show each step and its time.")] = False,
+) -> None:
+    """Run a compiled network."""
+    if output is not None:
+        _require_file(output)
+        outputs.protect(output, [file, *(arrays.split(option)[1] for option in inputs or ())])
+    network = Network(file)
+    positional, named = arrays.read(inputs or ())
+    values = network(*positional, **named)
+    names = [port.name for port in network.outputs]
+    results = dict(zip(names, values if isinstance(values, tuple) else [values], strict=True))
+    if output is not None:
+        arrays.write(output, results)
+    if profile:
+        print(network.profile(*positional, **named), end="\n\n")
+    print(display.results(results))
 
 
 @app.command()
@@ -147,15 +194,15 @@ def main() -> NoReturn:
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="mkldnn-py", standalone_mode=False))
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+        _fail(abridged(f"{error.filename}: {error.strerror}" if error.filename else str(error)), 1)
     except (Error, MemoryError) as error:
         _fail(str(error) or "out of memory", 1)
     except Exception as error:
         if not hasattr(error, "format_message"):  # the class of usage errors moves between typer's versions
             raise
-        _fail(f"{error.format_message()} See mkldnn-py --help.", 2)
+        _fail(f"{abridged(error.format_message())} See mkldnn-py --help.", 2)
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print("mkldnn-py: error:", printable(abridged(" ".join(message.splitlines()))), file=sys.stderr)
+    print("mkldnn-py: error:", printable(" ".join(message.splitlines())), file=sys.stderr)
     sys.exit(status)

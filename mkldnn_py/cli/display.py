@@ -5,10 +5,15 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from mkldnn_py.network.blueprint import summary
 from mkldnn_py.packing import Report
+from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.text import printable, table
 
 _HEADINGS = ("packed_by", "this_machine", "metadata")
+_SHOWN_VALUES = 6
 
 
 @contextlib.contextmanager
@@ -41,6 +46,7 @@ def inspected(description: dict[str, Any]) -> str:
     tensors = description["tensors"]
     verdicts = {name: _verdict(row) for name, row in tensors.items() if row["layout"] is not None}
     lines = [f"{key.replace('_', ' ')}: {_pairs(description[key])}" for key in _HEADINGS if description[key]]
+    lines += map(printable, summary(**description["network"]) if "network" in description else ())
     return "\n".join([*lines, _table(tensors, "on this machine", verdicts), _totals(description)])
 
 
@@ -51,6 +57,16 @@ def planned(plan: dict[str, Any]) -> str:
     rows = [[name, _shape(entry["shape"]), *(entry[key] for key in fields)] for name, entry in weights.items()]
     totals = f"{len(rows)} weights planned for {_pairs(plan['target'])}"
     return f"{table(('name', 'shape', 'kind', 'dtype', 'layout', 'geometry'), rows)}\n{totals}"
+
+
+def results(outputs: Mapping[str, Array]) -> str:
+    """Return the table of a network's outputs."""
+    rows = []
+    for name, y in outputs.items():
+        first = " ".join(f"{float(value):.4g}" for value in y.flat[:_SHOWN_VALUES]) + " ..." * (y.size > _SHOWN_VALUES)
+        largest = [int(index) for index in np.unravel_index(y.argmax(), y.shape)] if y.size else "-"
+        rows.append((name, _shape(list(y.shape)), y.dtype.name, largest, first))
+    return table(("output", "shape", "dtype", "largest at", "values"), rows)
 
 
 def _pairs(values: Mapping[str, Any]) -> str:

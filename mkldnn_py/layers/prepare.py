@@ -39,6 +39,8 @@ class Prepared(NamedTuple):
 def prepare(op: str, weight: Record, role: Role, call: LayerCall) -> Prepared:
     """Prepare any call. Activations that no kernel takes as they lie go through channels-last copies."""
     dst = checked_output(op, role.geometry, weight.shape, call.src)
+    if len(dst) == 2:  # a matrix has one layout
+        call = call._replace(src_layout=CHANNELS_LAST, dst_layout=CHANNELS_LAST)
     if 0 in dst or not weight.desc.size:
         return _without_products(call, dst)
     is_plain = (call.src_layout, call.dst_layout) == (CHANNELS_LAST, CHANNELS_LAST)
@@ -69,7 +71,7 @@ def _around_kernel(choice: Choice, weight: Shape, role: Role, call: LayerCall, d
             sequence.add(Fill(nbytes, filler), source)
         sequence.add(Copy(dense(call.src, call.src_layout), inside, len(filler)), Place(_SRC), source)
     if choice.request is None:
-        padding = role.geometry.pads(weight, src[2:]) if choice.padding is None else ((0, 0),) * len(choice.padding)
+        padding = role.geometry.pads(weight, src[2:]) if src == call.src else ((0, 0),) * len(src[2:])
         steps = call.post_ops[: choice.fused]
         kernel: Routine = panels.routine(role.geometry, weight, src, dst, padding, call.pitches, call.bias, steps)
     else:

@@ -1,6 +1,5 @@
 """Bind a network to the shapes of its inputs: prepare every step, and join them into native segments."""
 
-import functools
 import itertools
 import math
 import os
@@ -26,7 +25,7 @@ from mkldnn_py.values.views import dense
 Segment = Callable[..., None]  # takes the arena, the inputs and the outputs
 
 
-def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set[str], keeps_nan: bool) -> Wiring:
+def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set[str]) -> Wiring:
     """Return the nodes that are left to run on inputs of these shapes, and on these values of the `settings`."""
     values = Values(blueprint)
     for name, x in inputs.items():
@@ -34,21 +33,20 @@ def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set
         if name in settings:
             values.learn(name, x.copy())
     wiring = Wiring(infer_all(blueprint, values), blueprint.results, values)
-    for rule in (identities.drop, norms.recognise, softmax.recognise, attention.recognise):
+    for rule in (identities.drop, norms.recognise, softmax.recognise, attention.recognise, post_ops.fuse):
         wiring.rewrite(rule)
-    wiring.rewrite(functools.partial(post_ops.fuse, keeps_nan=keeps_nan))
     return wiring
 
 
 class Binding:
     """A network for one set of input shapes and one thread count. It is immutable, so threads share it."""
 
-    def __init__(self, wiring: Wiring, inputs: Sequence[str], keeps_nan: bool) -> None:
+    def __init__(self, wiring: Wiring, inputs: Sequence[str]) -> None:
         values = wiring.values
         self.outputs = [phantom(values.forms[name].shape, values.forms[name].dtype) for name in wiring.results]
         self.looks_for_nan = any(node.op in ("IsNaN", "IsInf") for node in wiring.nodes)
         _require_memory(max([form.nbytes for form in self.outputs], default=0))
-        builder = StepBuilder(RULES, keeps_nan)
+        builder = StepBuilder(RULES)
         self.steps = [step for step in _lower(wiring, inputs, builder) if step.actions]
         self.arena_size = plan_arena([action for step in self.steps for action in step.actions])
         _require_memory(self.arena_size + sum(form.nbytes for form in self.outputs))

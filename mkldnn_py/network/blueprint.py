@@ -1,5 +1,6 @@
 """`Blueprint`: a network as a list of nodes, before any input size is known."""
 
+import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +72,6 @@ class Blueprint(NamedTuple):
     nodes: list[Node]
     constants: dict[str, Array | Tensor]
     expected: Mapping[str, Shape]  # the usual shapes of inputs, as far as they are known
-    has_finite_weights: bool = True
 
 
 def needed(nodes: Sequence[Node], results: Iterable[str]) -> list[Node]:
@@ -90,3 +90,16 @@ def pruned(blueprint: Blueprint) -> Blueprint:
     read = {name for node in nodes for name in node.inputs}.union(blueprint.results)
     constants = {name: value for name, value in blueprint.constants.items() if name in read}
     return blueprint._replace(nodes=nodes, constants=constants)
+
+
+def count_ops(blueprint: Blueprint) -> dict[str, int]:
+    """Return how many nodes there are of each op, or of each activation, the most frequent first."""
+    names = [str(node.attributes["function"]) if node.op == "Activation" else node.op for node in blueprint.nodes]
+    return dict(collections.Counter(names).most_common())
+
+
+def summary(inputs: Iterable[object], outputs: Iterable[object], ops: Mapping[str, int]) -> list[str]:
+    """Return lines that describe a network."""
+    counts = ", ".join(f"{count} {op}" for op, count in ops.items())
+    ports = [*(f"input  {port}" for port in inputs), *(f"output {port}" for port in outputs)]
+    return [*ports, f"{sum(ops.values())} nodes: {counts}"]

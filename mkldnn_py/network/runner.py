@@ -90,20 +90,17 @@ class Network:
     def explain(self, /, *inputs: Any, **named: Any) -> StepReports:
         """Tell what each step would do for these inputs, without running it."""
         arrays = arguments.in_order(self.inputs, inputs, named)
-        return StepReports(map(describe, self._binding(arrays, self._are_finite(arrays)).steps))
+        return StepReports(map(describe, self._binding(arrays).steps))
 
     def profile(self, /, *inputs: Any, **named: Any) -> StepReports:
         """Run it several times, and return `explain`'s steps with the median time of each."""
         arrays = arguments.in_order(self.inputs, inputs, named)
-        binding = self._binding(arrays, self._are_finite(arrays))
+        binding = self._binding(arrays)
         runs = [list(self._step_by_step(binding, arrays)) for _ in range(_PROFILED_RUNS)]
         return StepReports(map(describe, binding.steps, map(statistics.median, zip(*runs, strict=True))))
 
-    def _are_finite(self, arrays: list[Array]) -> bool:
-        return all(np.isfinite(arrays[index]).all() for index in self._floats)
-
-    def _binding(self, arrays: list[Array], are_finite: bool) -> Binding:
-        key: Any = (_runtime.thread_count(), are_finite, *[x.shape for x in arrays])
+    def _binding(self, arrays: list[Array]) -> Binding:
+        key: Any = (_runtime.thread_count(), *[x.shape for x in arrays])
         if self._settings:
             key += tuple(
                 x.tobytes()
@@ -111,14 +108,13 @@ class Network:
                 if port.name in self._settings and x.size <= limits.SETTING_ELEMENTS
             )
         binding: Binding | None = self._bindings.get(key)
-        return binding or self._bindings.put(key, self._bind(arrays, are_finite))
+        return binding or self._bindings.put(key, self._bind(arrays))
 
-    def _bind(self, arrays: list[Array], are_finite: bool) -> Binding:
+    def _bind(self, arrays: list[Array]) -> Binding:
         given = {port.name: x for port, x in zip(self.inputs, arrays, strict=True)}
         arguments.check_shapes(self.inputs, {name: x.shape for name, x in given.items()})
-        keeps_nan = not (are_finite and self._blueprint.has_finite_weights)
         try:
-            binding = Binding(fused_graph(self._blueprint, given, self._settings, keeps_nan), list(given), keeps_nan)
+            binding = Binding(fused_graph(self._blueprint, given, self._settings), list(given))
         except ArgumentError as error:
             shapes = ", ".join(f"{name!r} of shape {list(x.shape)}" for name, x in given.items())
             raise type(error)(f"Network: it cannot run on {shapes}: {error}") from None
@@ -133,8 +129,7 @@ class Network:
         return _memory.empty((size,), _BYTE)
 
     def _run(self, arrays: list[Array]) -> list[Array]:
-        are_finite = self._are_finite(arrays)
-        binding = self._binding(arrays, are_finite)
+        binding = self._binding(arrays)
         results = [_memory.empty(form.shape, form.dtype) for form in binding.outputs]
         arena = self._take_arena(binding.arena_size)
         try:
@@ -145,17 +140,14 @@ class Network:
             raise
         finally:
             self._idle_arenas.append(arena)
-        if not are_finite and not binding.looks_for_nan:
+        if not binding.looks_for_nan:
             self._require_nan_to_show(arrays, results)
         return results
 
     def _require_nan_to_show(self, arrays: list[Array], results: list[Array]) -> None:
-        if not any(is_float(y.dtype) and np.isnan(y).any() for y in results):
-            for index in self._floats:
-                if np.isnan(arrays[index]).any():
-                    raise ArgumentError(
-                        f"Network: input {self.inputs[index].name!r} holds NaN, which no output would show"
-                    )
+        for index in self._floats:
+            if _has_nan(arrays[index]) and not any(is_float(y.dtype) and _has_nan(y) for y in results):
+                raise ArgumentError(f"Network: input {self.inputs[index].name!r} holds NaN, which no output would show")
 
     def _step_by_step(self, binding: Binding, arrays: list[Array]) -> Iterator[float]:
         """Run one step at a time, and yield its seconds."""
@@ -182,6 +174,10 @@ class Network:
 
     def __repr__(self) -> str:
         return f"<Network {self.path!r}: ({'; '.join(map(str, self.inputs))}) -> ({'; '.join(map(str, self.outputs))})>"
+
+
+def _has_nan(x: Array) -> bool:
+    return bool(np.isnan(x).any())
 
 
 def _with_list(port: Port) -> Port:

@@ -21,7 +21,6 @@ def to_json(blueprint: Blueprint) -> dict[str, Any]:
         "outputs": [_port_to_json(port) for port in blueprint.outputs],
         "results": blueprint.results,
         "expected": blueprint.expected,
-        "finite": blueprint.has_finite_weights,
         "nodes": [
             [*node[:4], {name: _attribute_to_json(value) for name, value in node.attributes.items()}]
             for node in blueprint.nodes
@@ -66,12 +65,10 @@ def _from_json(data: dict[str, Any], constants: dict[str, Any]) -> Blueprint:
     results, nodes = _names(field(data, "results", list)), field(data, "nodes", list)
     if len(results) != len(outputs) or max(len(inputs), len(outputs)) > limits.PORTS or len(nodes) > limits.NODES:
         raise ArgumentError(
-            f"it needs a value for each output, and at most {limits.PORTS:,} inputs and outputs and {limits.NODES:,} nodes"
+            f"it needs a value for each output, at most {limits.PORTS:,} ports and {limits.NODES:,} nodes"
         )
     expected = {name: integers(shape, "expected", "network") for name, shape in field(data, "expected", dict).items()}
-    return Blueprint(
-        inputs, outputs, results, list(map(_node, nodes)), constants, expected, field(data, "finite", bool)
-    )
+    return Blueprint(inputs, outputs, results, list(map(_node, nodes)), constants, expected)
 
 
 def _port(data: object) -> Port:

@@ -57,6 +57,7 @@ cdef extern from "panels.h" namespace "panels" nogil:
     int64_t convolution_scratch "FOR_THIS_CPU(panels::convolution_scratch)"(const Layer&, int threads)
     void convolve "FOR_THIS_CPU(panels::convolve)"(const Layer&, float** arguments, char* scratch, int threads)
     void convolve_depthwise "FOR_THIS_CPU(panels::convolve_depthwise)"(const Layer&, float** arguments, int threads)
+    void add_overlaps "FOR_THIS_CPU(panels::add_overlaps)"(const Layer&, float** arguments, int threads)
 
 cdef object F32 = np.dtype(np.float32)
 
@@ -168,4 +169,18 @@ cdef class DepthwiseConvolution(PanelLayer):
 
     cdef int run(self, void** pointers, char* scratch) noexcept nogil:
         convolve_depthwise(self.layer, <float**>pointers, self.threads)
+        return 0
+
+
+@cython.final
+cdef class Overlaps(PanelLayer):
+    """The second half of a transposed convolution. Its inputs are the products of each tap, in whole panels."""
+
+    def weight_count(self, groups, inputs, outputs, taps):
+        if inputs != taps * -(-outputs // 16) * 16:
+            raise ArgumentError("each tap needs whole panels of products")
+        return 0
+
+    cdef int run(self, void** pointers, char* scratch) noexcept nogil:
+        add_overlaps(self.layer, <float**>pointers, self.threads)
         return 0

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -85,16 +84,14 @@ class _Search:
     def panels_as_stored(self) -> Iterator[Choice]:
         """Our own kernel. A tuned weight is left to oneDNN, whose kernel it is tuned for."""
         weight, call, geometry = self.weight, self.call, self.role.geometry
-        has_few = call.src[1] < panels.FEW_CHANNELS and geometry.groups == 1 and math.prod(weight.shape[2:]) > 1
-        takes_layouts = call.dst_layout == CHANNELS_LAST and (call.src_layout == CHANNELS_LAST or has_few)
-        if self.is_tuned or geometry.transposed or call.src_type not in FLOATS or not takes_layouts:
+        if self.is_tuned or call.src_type not in FLOATS or call.dst_layout != CHANNELS_LAST:
             return
-        desc = panels.panel_layout(weight.shape, geometry.groups)
+        desc = panels.panel_layout(weight.shape, geometry)
         if self._place(desc) == self.stored:
-            pads = geometry.pads(weight.shape, call.src[2:])
-            is_copied = has_few and (call.src_layout != CHANNELS_LAST or any(map(any, pads)))
-            name = panels.kernel_name(weight.shape, geometry.groups)
-            yield Choice(name, None, desc, DataType.f32, fusable(call.post_ops), pads if is_copied else None)
+            added = panels.padding_to_add(weight.shape, geometry, call.src)
+            is_copied = call.src_layout != CHANNELS_LAST or any(map(any, added))
+            name = panels.kernel_name(weight.shape, geometry)
+            yield Choice(name, None, desc, DataType.f32, fusable(call.post_ops), added if is_copied else None)
 
     def panels_if_asked(self) -> Iterable[Choice]:
         return self.panels_as_stored() if self.call.panels_first else ()

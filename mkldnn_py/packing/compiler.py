@@ -13,7 +13,7 @@ from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
 from mkldnn_py.network import checks, stored
 from mkldnn_py.network.arguments import check_shapes
 from mkldnn_py.network.binding import fused_graph
-from mkldnn_py.network.blueprint import Blueprint, Node, Port, pruned
+from mkldnn_py.network.blueprint import Blueprint, Node, Port, count_ops, pruned, summary
 from mkldnn_py.network.inference import Values
 from mkldnn_py.network.ops.operation import F32, MISTAKES, phantom
 from mkldnn_py.network.passes import activations, batch_norm, constants, linear, padding
@@ -54,8 +54,7 @@ class NetworkReport(NamedTuple):
     nbytes: int
 
     def __str__(self) -> str:
-        lines = [*(f"input  {port}" for port in self.inputs), *(f"output {port}" for port in self.outputs)]
-        lines.append(f"{sum(self.ops.values())} nodes: {', '.join(f'{count} {op}' for op, count in self.ops.items())}")
+        lines = summary(self.inputs, self.outputs, self.ops)
         lines.append(f"{len(self.packed)} packed weights, {self.nbytes / 1e6:.1f} MB")
         return "\n".join(map(printable, lines))
 
@@ -108,15 +107,27 @@ def compile_network(
         requires=(NETWORK,),
         progress=progress,
     )
-    return report_of(blueprint, list(roles), output)
-
-
-def report_of(blueprint: Blueprint, packed: list[str], path: str) -> NetworkReport:
-    """Describe a compiled file."""
-    ops = collections.Counter(
-        node.attributes["function"] if node.op == "Activation" else node.op for node in blueprint.nodes
+    return NetworkReport(
+        blueprint.inputs, blueprint.outputs, count_ops(blueprint), list(roles), os.path.getsize(output)
     )
-    return NetworkReport(blueprint.inputs, blueprint.outputs, dict(ops.most_common()), packed, os.path.getsize(path))
+
+
+def difference(artifact: Artifact, source: Any) -> str | None:
+    """Say how a compiled file differs from what compiling `source` gives, if it does."""
+    ours, theirs = stored.read(artifact), _with_roles(read_source(source)[0])[0]
+    if stored.to_json(ours)["nodes"] != stored.to_json(theirs)["nodes"] or ours.results != theirs.results:
+        return "its graph is not the one that this release makes of the source"
+    for name in {**ours.constants, **theirs.constants}:
+        pair = [side.constants.get(name) for side in (ours, theirs)]
+        first, second = (x.to_dense() if isinstance(x, Tensor) else np.asarray(x) for x in pair)
+        # Folded constants can differ in their last bits from one CPU to another.
+        if (first.shape, first.dtype) != (second.shape, second.dtype) or not (
+            np.allclose(first, second, 1e-6, 0, equal_nan=True)
+            if first.dtype.kind == "f"
+            else np.array_equal(first, second)
+        ):
+            return f"tensor {name!r} differs from what the source gives"
+    return None
 
 
 def read_source(source: Any, output: str | None = None) -> tuple[Blueprint, dict[str, str]]:
@@ -155,12 +166,7 @@ def _simplified(blueprint: Blueprint) -> Blueprint:
     ):
         wiring.rewrite(rule)
     linear.join_siblings(wiring)
-    blueprint = pruned(
-        blueprint._replace(nodes=wiring.nodes, results=wiring.results, constants=dict(wiring.values.known))
-    )
-    layers = [node for node in blueprint.nodes if node.op in batch_norm.LAYERS]
-    weights = [blueprint.constants[name] for node in layers for name in node.inputs[1:] if name in blueprint.constants]
-    return blueprint._replace(has_finite_weights=all(np.isfinite(weight).all() for weight in weights))
+    return pruned(blueprint._replace(nodes=wiring.nodes, results=wiring.results, constants=dict(wiring.values.known)))
 
 
 def _expecting(blueprint: Blueprint, given: InputShapes | None) -> Blueprint:
@@ -183,10 +189,7 @@ def _expecting(blueprint: Blueprint, given: InputShapes | None) -> Blueprint:
     if len(expected) == len(names) and not checks.deciding_inputs(blueprint)[0]:
         try:
             fused_graph(
-                blueprint,
-                {port.name: phantom(expected[port.name], port.dtype) for port in blueprint.inputs},
-                set(),
-                False,
+                blueprint, {port.name: phantom(expected[port.name], port.dtype) for port in blueprint.inputs}, set()
             )
         except MISTAKES as error:
             raise SourceError(f"the model cannot run on inputs of the shapes {expected}: {error}") from None
@@ -253,10 +256,7 @@ def _with_roles(blueprint: Blueprint) -> tuple[Blueprint, dict[str, Role]]:
 
 
 def _weight(shape: Shape, role: Role) -> Weight:
-    """Our own kernels have one layout. That of a transposed convolution is oneDNN's general one."""
-    return Weight(
-        shape, DataType.f32, role, desc=None if role.geometry.transposed else panel_layout(shape, role.groups)
-    )
+    return Weight(shape, DataType.f32, role, desc=panel_layout(shape, role.geometry))
 
 
 def _packed(value: Any, weight: Weight) -> writer.Pending:

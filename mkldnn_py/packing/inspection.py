@@ -7,6 +7,8 @@ from typing import Any
 from mkldnn_py.artifact.reader import Artifact, parts
 from mkldnn_py.artifact.writer import this_machine
 from mkldnn_py.errors import Error
+from mkldnn_py.network import stored
+from mkldnn_py.network.blueprint import count_ops
 from mkldnn_py.onednn.choice import LayerCall, choose
 from mkldnn_py.onednn.layouts import typical_call
 from mkldnn_py.values.dtypes import FLOATS, DataType
@@ -23,7 +25,7 @@ def record_of(artifact: Artifact, name: str) -> Record | None:
 def describe(artifact: Artifact, names: Iterable[str] | None = None, *, fit: bool = False) -> dict[str, Any]:
     """Return what packed `artifact` and a row for each tensor, as JSON. With `fit`, say how each would run here."""
     file, contents = parts(artifact)
-    rows = {}
+    rows, is_network = {}, stored.holds_network(artifact)
     for name in artifact if names is None else names:
         entry, known = file.entries[contents.aliases.get(name, name)], record_of(artifact, name)
         row = {"shape": entry.shape, "dtype": entry.dtype.name, "nbytes": entry.nbytes, "layout": None}
@@ -37,21 +39,28 @@ def describe(artifact: Artifact, names: Iterable[str] | None = None, *, fit: boo
                 "padding": math.prod(desc.padded_shape) / desc.size - 1 if desc.size else 0.0,
                 "quantized": known.quantization is not None,
                 "role": known.role and known.role.to_json(),
-                **(_fit(known) if fit else {}),
+                **(_fit(known, is_network) if fit else {}),
             }
         rows[name] = {**row, "alias_of": contents.aliases.get(name)}
     heading = {"packed_by": dict(artifact.packed_by), "this_machine": this_machine()}
+    if is_network:
+        blueprint = stored.read(artifact, with_constants=False)
+        ports = {"inputs": list(map(str, blueprint.inputs)), "outputs": list(map(str, blueprint.outputs))}
+        heading["network"] = {**ports, "ops": count_ops(blueprint)}
     return {**heading, "metadata": dict(artifact.metadata), "tensors": rows}
 
 
-def _fit(known: Record) -> dict[str, Any]:
+def _fit(known: Record, is_network: bool) -> dict[str, Any]:
     """Plan the call that a weight was packed for, as a layer would, for each type of input that it takes."""
     role = known.role
     if role is None or not known.desc.size:
         return {"runs_as_stored": None, "reason": "not packed for a layer"}
     src = typical_call(role, known.shape)[1]
     try:
-        choices = {kind: choose("inspect", known, role, LayerCall(src, kind)) for kind in _input_types(known, role)}
+        choices = {
+            kind: choose("inspect", known, role, LayerCall(src, kind, panels_first=is_network))
+            for kind in _input_types(known, role)
+        }
     except Error as error:
         return {"runs_as_stored": None, "reason": str(error)}
     if not choices:
@@ -67,8 +76,8 @@ def _fit(known: Record) -> dict[str, Any]:
 
 def _input_types(known: Record, role: Role) -> list[DataType]:
     """Return the weight's own kind of input, and float32."""
-    stored = known.desc.data_type
-    if stored in FLOATS:
-        return list(dict.fromkeys((stored, DataType.f32)))
-    integers = [DataType.u8] if stored is DataType.s8 and not role.geometry.transposed else []
+    own = known.desc.data_type
+    if own in FLOATS:
+        return list(dict.fromkeys((own, DataType.f32)))
+    integers = [DataType.u8] if own is DataType.s8 and not role.geometry.transposed else []
     return integers if known.quantization is None else [*integers, DataType.f32]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py.errors import ArgumentError, UnsupportedError
+from mkldnn_py.errors import ArgumentError, UnsupportedError, unsupported
 from mkldnn_py.network import checks
 from mkldnn_py.network.blueprint import ELEMENT_TYPES, Blueprint, Node, Port, element_type, needed, pruned
 from mkldnn_py.network.ops import OPS
@@ -326,4 +326,4 @@ def _refusal(refusals: list[tuple[Node, str]], ports: list[str]) -> UnsupportedE
     for (op, reason), names in itertools.islice(by_kind.items(), 4 * _MOST_NAMED):
         others = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         lines.append(f"{op} at {', '.join(names[:_MOST_NAMED])}{others} ({reason})")
-    return UnsupportedError.listing("it cannot be compiled, as it has", lines)
+    return unsupported("it cannot be compiled, as it has", lines)

@@ -6,7 +6,8 @@ import numpy as np
 
 from mkldnn_py.artifact import container, files, load
 from mkldnn_py.errors import ArgumentError, ArtifactError
-from mkldnn_py.packing import outputs
+from mkldnn_py.network import stored
+from mkldnn_py.packing import compiler, outputs
 from mkldnn_py.packing.checkpoint import Member
 from mkldnn_py.packing.packer import oriented
 from mkldnn_py.packing.sources import artifact_file, open_source
@@ -40,7 +41,8 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
     artifact
     against : optional
         A source, as for `pack`. Every value must equal the source's bit for bit, or, where the type was
-        changed, be exactly what converting the source gives.
+        changed, be exactly what converting the source gives. A compiled network is compared with a new
+        compilation of the source.
 
     Raises
     ------
@@ -49,7 +51,11 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
     """
     opened = load(artifact)
     opened.verify()
-    if against is not None:
+    if stored.holds_network(opened):
+        stored.read(opened)
+        if against is not None and (fault := compiler.difference(opened, against)):
+            raise ArtifactError(f"{opened.path}: {fault}")
+    elif against is not None:
         ours, theirs = artifact_file.read(opened).members, open_source(against).members
         for name in {**ours, **theirs}:
             if fault := _difference(name, ours.get(name), theirs.get(name)):

@@ -10,6 +10,7 @@ from mkldnn_py.torch.dropin.convert import to_mkldnn
 from mkldnn_py.torch.dropin.modules import FoldedBatchNorm, PackedLayer
 from mkldnn_py.torch.dropin.persistence import load, save
 from mkldnn_py.torch.dropin.reports import report
+from mkldnn_py.torch.exporting import export
 from mkldnn_py.torch.tensors import mkldnn_to_dense, to_torch_dtype
 from mkldnn_py.weights import (
     reorder_conv1d_weight,
@@ -28,6 +29,7 @@ __all__ = [
     "backend",
     "dense_to_mkldnn",
     "explain",
+    "export",
     "load",
     "mkldnn_reorder_conv2d_weight",
     "mkldnn_reorder_conv3d_weight",

@@ -46,7 +46,7 @@ class View(NamedTuple):
 
     @property
     def order(self) -> list[int]:
-        """The axes from the outermost in memory. Those of size 1, or that are repeated, stay beside their neighbours."""
+        """The axes from the outermost in memory. One of size 1, or that is repeated, stays beside its neighbour."""
         placed = sorted(
             (axis for axis in range(len(self.shape)) if self._moves(axis)), key=lambda axis: -abs(self.strides[axis])
         )

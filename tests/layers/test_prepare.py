@@ -1,5 +1,7 @@
 """Prepared layers on activations in every layout, against torch in float64."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,8 @@ from support import normal, seeds
 import mkldnn_py as mk
 from mkldnn_py.layers.chain import NO_STEPS, operand_kind
 from mkldnn_py.layers.operator import Operator
+from mkldnn_py.onednn.choice import LayerCall
+from mkldnn_py.onednn.panels import panel_layout
 from mkldnn_py.values.post_op import PostOp
 from mkldnn_py.values.views import CHANNELS_LAST, PLANAR
 
@@ -70,3 +74,28 @@ def test_blocked_activations_reach_the_kernel_as_they_lie(shape, groups):
     choice = Operator("test", weight, weight.role, False).prepare(*call).choice
     problem = choice.request.problem
     assert (problem.src_layout, problem.dst_layout, choice.fused, choice.repack) == (block, block, 1, None)
+
+
+@given(seeds)
+def test_our_own_kernels(rng):
+    case = random_case(rng, ("conv", "conv", "conv", "transposed", "linear"))
+    case.input = (
+        (1, *case.input)[-len(case.weight) :] if case.kind != "linear" else (math.prod(case.input[:-1]), case.input[-1])
+    )
+    x, weight = normal(rng, *case.input), random_weight(rng, case)
+    bias = normal(rng, case.outputs) if rng.random() < 0.7 else None
+    chain, expected = random_steps(rng, case.expected(x, weight, bias), CHANNELS_LAST)
+    result = laid_out(np.full(expected.shape, np.nan, np.float32), CHANNELS_LAST)
+    if chain.residual is not None and rng.random() < 0.7:
+        result, chain = chain.residual, chain.summing_in_place()
+    mk.set_num_threads(int(rng.integers(1, 6)))
+    general, layout = case.pack(weight), int(rng.choice([CHANNELS_LAST, PLANAR]))
+    packed = general.to_layout(panel_layout(case.weight, general.role.geometry))
+    operator = Operator("test", packed, packed.role, False)
+    note(f"{case}, layout {layout}, {chain.post_ops}, {mk.get_num_threads()} threads")
+    prepared = operator.prepare(
+        *LayerCall(x.shape, mk.DataType.f32, bias is not None, chain.post_ops, layout, panels_first=True)
+    )
+    assert prepared.choice.kernel.startswith("panels")
+    operator.run(prepared, laid_out(x, layout), bias, result, chain.operands)
+    assert_close(result, laid_out(expected.numpy(), CHANNELS_LAST))

@@ -5,6 +5,7 @@ As a script it fuzzes one with atheris: `python tests/safety/parsers.py artifact
 
 import contextlib
 import json
+import math
 import os
 import sys
 import tempfile
@@ -32,9 +33,17 @@ TENSORS = {
 }
 mk.save(FILE, {**TENSORS, "tied": TENSORS["up"]}, {"note": "text"})
 ARTIFACT = FILE.read_bytes()
-_END = 8 + int.from_bytes(ARTIFACT[:8], "little")
-DATA, HEADER = ARTIFACT[_END:], json.loads(ARTIFACT[8:_END])
-HEADER["__metadata__"]["mkldnn_py"] = json.loads(HEADER["__metadata__"]["mkldnn_py"])
+
+
+def _opened(artifact):
+    """Return the header, with its manifest as an object, and the data."""
+    end = 8 + int.from_bytes(artifact[:8], "little")
+    header = json.loads(artifact[8:end])
+    header["__metadata__"]["mkldnn_py"] = json.loads(header["__metadata__"]["mkldnn_py"])
+    return header, artifact[end:]
+
+
+HEADER, DATA = _opened(ARTIFACT)
 RECORD, RAW = TENSORS["conv"].__reduce_ex__(4)[1]
 
 
@@ -92,10 +101,62 @@ def layout(data):
         assert mk.MemoryDesc(VALUES.shape, "f32", tensor.layout) == tensor.desc
 
 
+def network(data):
+    FILE.write_bytes(
+        sealed(
+            {**NETWORK_HEADER, "__metadata__": {"mkldnn_py": {**_MANIFEST, "extensions": {"network": parsed(data)}}}},
+            NETWORK_DATA,
+        )
+    )
+    with contextlib.suppress(mk.Error):
+        json.dumps(inspection.describe(mk.load(FILE, mmap=False), fit=True))
+        loaded = mk.Network(FILE)
+        steps = loaded.explain(*NETWORK_INPUTS)
+        str(steps)
+        if max((math.prod(step.shape) for step in steps), default=0) < 10**6:
+            loaded(*NETWORK_INPUTS)
+
+
+def _compiled_network():
+    sys.path.append(str(Path(__file__).parents[1] / "network"))
+    from building import Model
+
+    m = Model()
+    x = m.Relu(
+        m.Conv(m.input(NETWORK_INPUTS[0], ["n", 3, "h", "w"]), VALUES, np.ones(6), pads=[1, 0, 1, 2], strides=[1, 2])
+    )
+    y = m.Conv(
+        m.MaxPool(x, kernel_shape=[2, 2], strides=[1, 1]), VALUES[:, :1], group=6, dilations=[1, 1], pads=[1] * 4
+    )
+    y = m.Resize(
+        m.ConvTranspose(m.Pad(y, [0, 0, 1, 0, 0, 0, 0, 1], mode="edge"), VALUES), "", [1.0, 1, 2, 1], mode="linear"
+    )
+    rows = m.Gather(m.Reshape(m.Transpose(y, perm=[0, 2, 3, 1]), [-1, 3]), m.input(NETWORK_INPUTS[1]), axis=0)
+    rows = m.LayerNormalization(
+        m.MatMul(m.Concat(rows, m.Slice(rows, [1], [9]), axis=0), VALUES[0, :, 0]), np.ones(2), axis=-1
+    )
+    attended = m.MatMul(m.Softmax(m.MatMul(rows, m.Transpose(rows)), axis=-1), m.Clip(rows, 0.0))
+    FILE.write_bytes(
+        m.proto(
+            m.ReduceMean(attended, [0], keepdims=0), m.ArgMax(m.Split(rows, axis=1, num_outputs=2, outputs=2)[1])
+        ).SerializeToString()
+    )
+    mk.compile_network(FILE, f"{FILE}.net")
+    return _opened(Path(f"{FILE}.net").read_bytes())
+
+
+NETWORK_INPUTS = np.ones((1, 3, 6, 7), np.float32), np.array([0, 5, -2])
+NETWORK_HEADER, NETWORK_DATA = _compiled_network()
+_MANIFEST = NETWORK_HEADER["__metadata__"]["mkldnn_py"]
 _LINEAR = {"kind": "linear", "shape": [8, 4], "dtype": "bf16", "swapped": True, "input_size": [2, 8]}
 PLAN = mk.plan(TENSORS)
 PLAN["tensors"]["fc"] = _LINEAR
-JSON_SEEDS = {artifact: HEADER, record: json.loads(json.dumps(RECORD)), plan: PLAN}
+JSON_SEEDS = {
+    artifact: HEADER,
+    record: json.loads(json.dumps(RECORD)),
+    plan: PLAN,
+    network: _MANIFEST["extensions"]["network"],
+}
 SEEDS = {target: [json.dumps(seed).encode()] for target, seed in JSON_SEEDS.items()}
 SEEDS[artifact].append(ARTIFACT)
 SEEDS[layout] = [b"OIhw8i8o", b"Acdb16a", b"ABcd2b8a4b", b"nhwc"]
@@ -116,6 +177,10 @@ NASTY = [
     float("nan"),
     "",
     "conv",
+    "Conv",
+    "Gather",
+    "v3",
+    "x0",
     "\ud800",
     [],
     [[]],

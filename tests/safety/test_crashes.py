@@ -13,12 +13,14 @@ def test_no_argument_or_uninitialised_object_can_crash(tmp_path):
     code = """
         import os, random, warnings
         from mkldnn_py import _conv, graph, reorder, tensor
-        from mkldnn_py.onednn import _dlpack, _graph, _linear, _loops, _memory, _post_ops, _primitive, _routine
+        from mkldnn_py.onednn import _along_axis, _dlpack, _graph, _panels, _products
+        from mkldnn_py.onednn import _linear, _loops, _memory, _post_ops, _primitive, _routine
         os.chdir(sys.argv[1])
         warnings.simplefilter("ignore")
         classes = [mk.Tensor, mk.MemoryDesc, mk.Attr, mk.Conv, mk.Artifact, graph.Graph, graph.LogicalTensor]
         classes += [_primitive.Request, _primitive.Primitive, _graph.GraphHandle, _graph.PartitionHandle, _graph.Kernel]
         routines = [_routine.Routine, _routine.Sequence, _loops.Copy, _loops.Fill, _loops.Elementwise]
+        routines += [k for m in (_along_axis, _panels, _products) for k in vars(m).values() if isinstance(k, type)]
         x = np.ones((4, 4, 2, 2), np.float32)
         packed, released = mk.reorder_conv2d_weight(x), memoryview(b"1234")
         released.release()

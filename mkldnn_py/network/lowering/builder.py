@@ -30,10 +30,10 @@ class StepBuilder:
 
     step: BoundStep
 
-    def __init__(self, rules: Mapping[str, Rule], keeps_nan: bool) -> None:
-        self._rules, self.keeps_nan = rules, keeps_nan
+    def __init__(self, rules: Mapping[str, Rule]) -> None:
+        self._rules = rules
         self.position = 0  # of the current node
-        self.held_bytes = 0  # roughly, of the constants and kernels made for these shapes
+        self.held_bytes = 0  # roughly, of the constants made for these shapes
 
     def apply(self, op: str, *inputs: Input, **attributes: Any) -> Located:
         """Add what another op needs, and return its first result."""

@@ -10,11 +10,9 @@ from mkldnn_py.network.lowering.builder import Rule, StepBuilder
 from mkldnn_py.network.ops.norms import EPSILON
 from mkldnn_py.network.ops.operation import F32, per_channel
 from mkldnn_py.network.steps import Located
-from mkldnn_py.onednn import kernels
 from mkldnn_py.onednn._loops import Elementwise, has_loop
 from mkldnn_py.values.batch_norm import BatchNorm
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.post_op import PostOp
 from mkldnn_py.values.views import dense
 
 Forms = Sequence[Array]
@@ -51,13 +49,7 @@ def loop(
 def _activation(
     b: StepBuilder, forms: Forms, x: Located, *, function: str, alpha: float = 0.0, beta: float = 0.0
 ) -> Located | None:
-    result = loop(function, b, forms, x, alpha=alpha, beta=beta) if x.dtype == F32 else None
-    if result is not None or x.dtype != F32 or b.keeps_nan:
-        return result
-    x, kernel = b.compact(x), kernels.activation(PostOp(function, alpha, beta), x.size)
-    result = b.new(x.view._replace(offset=0))
-    b.run(kernel.kernel, kernel, x, result)
-    return result
+    return loop(function, b, forms, x, alpha=alpha, beta=beta)
 
 
 def _variadic(name: str, op: str, b: StepBuilder, forms: Forms, first: Located, *others: Located) -> Located | None:

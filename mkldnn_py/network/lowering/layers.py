@@ -19,7 +19,6 @@ from mkldnn_py.values.role import Role
 from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, dense
 
 Forms = Sequence[Array]
-_KERNEL_BYTES = 100_000  # about what oneDNN holds for one
 
 
 def _convolution(
@@ -98,7 +97,6 @@ def _layer(
     given = source, Buffer(weights.nbytes, weights), source if bias is None else b.in_layout(bias), result, *operands
     b.run(choice.kernel, prepared.routine, *given)
     b.step.fused, b.step.repack = names[: choice.fused], choice.repack
-    b.held_bytes += 0 if choice.request is None else _KERNEL_BYTES
     return result
 
 

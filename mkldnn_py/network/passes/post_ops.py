@@ -13,7 +13,7 @@ _ARITHMETIC = {"Add": "add", "Sum": "add", "Mul": "mul", "Sub": "sub", "Div": "d
 _MOST_STEPS = 8
 
 
-def fuse(wiring: Wiring, node: Node, keeps_nan: bool) -> list[Node] | None:
+def fuse(wiring: Wiring, node: Node) -> list[Node] | None:
     """Replace a node by its layer with one more step. The layer gains the attribute `post_ops`, and their operands."""
     if node.op == "Activation":
         choices = [(node.inputs[0], "")]
@@ -39,18 +39,10 @@ def fuse(wiring: Wiring, node: Node, keeps_nan: bool) -> list[Node] | None:
             chain = chain.then(
                 PostOp(node.attributes["function"], node.attributes.get("alpha", 0.0), node.attributes.get("beta", 0.0))
             )
-        step = chain.post_ops[-1]
-        if len(chain.post_ops) <= _MOST_STEPS and _kernel_takes(layer, step, keeps_nan):
+        if len(chain.post_ops) <= _MOST_STEPS and fusable(chain.post_ops[-1:]):
             inputs = (*map(layer.input, range(3)), *chain.operands)
             return [Node(layer.op, layer.name, inputs, node.outputs, {**layer.attributes, "post_ops": chain.post_ops})]
     return None
-
-
-def _kernel_takes(layer: Node, step: PostOp, keeps_nan: bool) -> bool:
-    if layer.op != "ConvTranspose":
-        return bool(fusable((step,)))
-    # This one runs on oneDNN, whose activations make numbers of NaN.
-    return not keeps_nan and step.is_fusable and (step.name, step.operand) != ("prelu", "full")
 
 
 def _channels_last(layer: Node, shape: Shape, rank: int) -> Shape:

@@ -26,7 +26,7 @@ class Wiring:
         self.readers: collections.Counter[str] = collections.Counter()
 
     def rewrite(self, rule: "Callable[[Wiring, Node], Sequence[Node] | str | None]") -> None:
-        """Offer each node to `rule`. It may return nodes to replace it, or the name of a value that equals its result."""
+        """Offer each node to `rule`. It may return nodes to replace it, or a value that equals its result."""
         self.readers = collections.Counter(itertools.chain(self.results, *(node.inputs for node in self.nodes)))
         self._makers, aliases, rewritten = {}, {}, []
         for node in self.nodes:

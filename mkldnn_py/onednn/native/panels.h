@@ -54,4 +54,9 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
 template <int Lanes>
 void convolve_depthwise(const Layer &layer, float *const *arguments, int threads) noexcept;
 
+// The second half of a transposed convolution, whose source holds what each tap makes of each input position:
+// (positions, groups, taps, outputs in whole panels). It adds up what falls on each position of the result.
+template <int Lanes>
+void add_overlaps(const Layer &layer, float *const *arguments, int threads) noexcept;
+
 }  // namespace panels

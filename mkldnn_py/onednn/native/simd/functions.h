@@ -39,6 +39,24 @@ ALWAYS_INLINE Vec hyperbolic_tangent(Vec x) {
     return Vec(Bits(result) | (Bits(x) ^ Bits(absolute(x))));
 }
 
+// exp(x) - 1, for x up to 0.
+ALWAYS_INLINE Vec exponential_less_one(Vec x) {
+    const Vec small = at_least(x, splat(-0.34f));
+    const Vec near_zero = polynomial(small, 1.f, 0.5000000095f, 0.1666651893f, 0.04166620616f, 8.368881014e-3f, 1.395047273e-3f);
+    return x > -0.34f ? near_zero * small : exponential(x) - 1;
+}
+
+// log(1 + exp(x)), from the series of artanh.
+ALWAYS_INLINE Vec softplus(Vec x) {
+    const Vec small = exponential(-absolute(x)), z = small / (2 + small), square = z < 1e-9f ? Vec{} : z * z;
+    return at_least(x, Vec{}) + z * polynomial(square, 2.f, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9, 2.f / 11, 2.f / 13);
+}
+
+ALWAYS_INLINE Vec mish(Vec x) {
+    const Vec power = exponential(at_most(x, splat(20))), n = power * (power + 2);
+    return x * (n / (n + 2));
+}
+
 // x * Phi(x), from the logarithm of the normal distribution's tail. Beyond 6 that tail counts as 0.
 ALWAYS_INLINE Vec gelu(Vec x) {
     const Vec size = at_most(absolute(x), splat(6));

@@ -127,6 +127,7 @@ UNARY(Erf, std::erf(x));
 UNARY(Sin, std::sin(x));
 UNARY(Cos, std::cos(x));
 UNARY(Floor, std::floor(x));
+UNARY(Round, std::nearbyint(x));
 UNARY(Ceil, std::ceil(x));
 
 ACTIVATION(Relu, alpha[0] == 0 ? at_least(x, Vec{}) : x < 0 ? x * alpha : x);
@@ -140,6 +141,9 @@ ACTIVATION(Tanh, hyperbolic_tangent(x));
 ACTIVATION(Swish, x * sigmoid(alpha * x));
 ACTIVATION(GeluErf, gelu(x));
 ACTIVATION(GeluTanh, x * sigmoid(x * (1.595769122f + 0.07135481627f * x * x)));
+ACTIVATION(Elu, x < 0 ? alpha * exponential_less_one(at_most(x, Vec{})) : x);
+ACTIVATION(Softplus, softplus(alpha * x) / alpha);
+ACTIVATION(Mish, mish(x));
 ACTIVATION(HardSigmoid, at_most(at_least(alpha * x + beta, Vec{}), splat(1)));
 ACTIVATION(HardSwish, x * at_most(at_least(alpha * x + beta, Vec{}), splat(1)));
 
@@ -172,10 +176,11 @@ constexpr Row kLoops[] = {
     OF_ONE("reciprocal", Reciprocal, f4, f4), OF_ONE("sqrt", Root, f4, f4), OF_ONE("log", Log, f4, f4),
     OF_ONE("erf", Erf, f4, f4), OF_ONE("sin", Sin, f4, f4), OF_ONE("cos", Cos, f4, f4), OF_ONE("floor", Floor, f4, f4),
     OF_ONE("ceil", Ceil, f4, f4), OF_ONE("log1p", Log1p, f4, f4),
-    // These have their names in activations.py. One that is missing here runs on oneDNN's kernel.
+    // These have their names in activations.py. A network runs one that is missing here in NumPy.
     APPLY("relu", Relu), APPLY("clip", Clip), APPLY("abs", Abs), APPLY("square", Square), APPLY("linear", Linear),
     APPLY("exp", Exp), APPLY("sigmoid", Sigmoid), APPLY("tanh", Tanh), APPLY("swish", Swish), APPLY("gelu_erf", GeluErf),
     APPLY("gelu_tanh", GeluTanh), APPLY("hardsigmoid", HardSigmoid), APPLY("hardswish", HardSwish),
+    APPLY("elu", Elu), APPLY("soft_relu", Softplus), APPLY("mish", Mish), OF_ONE("round", Round, f4, f4),
 };
 
 }  // namespace

@@ -1,0 +1,115 @@
+"""Networks of real sizes as ONNX files, for the large tests and the benchmark."""
+
+import itertools
+
+import numpy as np
+import resnet50
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from torch import nn
+
+IMAGE = (1, 3, 224, 224)
+
+
+class FirstOutput(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return self.model(x)[0]
+
+
+def conv_relu(inputs, outputs):
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+class UNet(nn.Module):
+    def __init__(self, widths=(32, 64, 128, 256)):
+        super().__init__()
+        rising = widths[-2::-1]
+        self.down = nn.ModuleList(
+            nn.Sequential(conv_relu(a, b), conv_relu(b, b)) for a, b in itertools.pairwise((3, *widths))
+        )
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in rising)
+        self.up = nn.ModuleList(nn.Sequential(conv_relu(2 * width, width), conv_relu(width, width)) for width in rising)
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, x):
+        skips = []
+        for down in self.down:
+            skips.append(x := down(nn.functional.max_pool2d(x, 2) if skips else x))
+        for grow, up, skip in zip(self.grow, self.up, skips[-2::-1], strict=True):
+            x = up(torch.cat([skip, grow(x)], 1))
+        return self.head(x)
+
+
+def vgg16_convolutions():
+    layers, inputs = [], 3
+    for width, count in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+        layers += [*(conv_relu(width if index else inputs, width) for index in range(count)), nn.MaxPool2d(2)]
+        inputs = width
+    return untrained(nn.Sequential(*layers))
+
+
+def untrained(model, shape=(2, 3, 96, 96)):
+    """Random weights, with batch norms that keep the values in a usual range."""
+    for module in model.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.reset_parameters()
+            module.momentum = 1.0
+    model.train()(torch.randn(shape))
+    return model
+
+
+def from_config(kind, **options):
+    config = getattr(transformers, f"{kind}Config")(num_labels=1000, **options)
+    return untrained(FirstOutput(getattr(transformers, f"{kind}ForImageClassification")(config)))
+
+
+def video():
+    layers = [nn.Conv3d(3, 32, (3, 7, 7), (1, 2, 2), (1, 3, 3)), nn.BatchNorm3d(32), nn.ReLU(), nn.MaxPool3d(2)]
+    layers += [nn.Conv3d(32, 64, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(64, 10)]
+    return untrained(nn.Sequential(*layers), (2, 3, 4, 16, 16))
+
+
+_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}
+_R18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+# A function that makes each torch model, and the shape of its input; or the number of tokens for MiniLM.
+MODELS = {
+    "ResNet-18": (lambda: from_config("ResNet", **_R18), IMAGE),
+    "ResNet-50": (resnet50.pretrained, IMAGE),
+    "ResNet-50, batch 8": (resnet50.pretrained, (8, *IMAGE[1:])),
+    "VGG-16's convolutions": (vgg16_convolutions, IMAGE),
+    "U-Net, 256x256": (lambda: untrained(UNet()), (1, 3, 256, 256)),
+    "MobileNetV2": (lambda: from_config("MobileNetV2", tf_padding=False), IMAGE),
+    "EfficientNet-B0": (lambda: from_config("EfficientNet", **_B0), IMAGE),
+    "ConvNeXt-T": (lambda: from_config("ConvNext"), IMAGE),
+    "ViT-B": (
+        lambda: FirstOutput(transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")),
+        IMAGE,
+    ),
+    "Whisper tiny's encoder": (
+        lambda: FirstOutput(transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder),
+        (1, 80, 3000),
+    ),
+    "MiniLM, 16 tokens": (None, 16),
+    "MiniLM, 128 tokens": (None, 128),
+    "small 3-D network": (video, (1, 3, 8, 64, 64)),
+}
+
+
+@torch.no_grad()
+def write(name, folder):
+    """Return the path of the ONNX file, and inputs by name. ResNet-50 takes any size."""
+    rng, (make, shape) = np.random.default_rng(0), MODELS[name]
+    if make is None:
+        ids = rng.integers(1000, 9000, (1, shape))
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), feed
+    torch.manual_seed(0)
+    x, free = rng.standard_normal(shape, np.float32), {"x": {2: "height", 3: "width"}} if name == "ResNet-50" else None
+    options = {"input_names": ["x"], "dynamic_axes": free, "dynamo": False, "opset_version": 17}
+    torch.onnx.export(make().eval(), (torch.from_numpy(x),), path := f"{folder}/model.onnx", **options)
+    return path, {"x": x}

@@ -1,0 +1,54 @@
+"""The onnx package's own node tests. Each passes, or is refused; none gives a wrong value."""
+
+import collections
+import re
+import unittest
+
+import onnx.backend.test
+import pytest
+from building import compiled
+from onnx.backend.base import Backend, BackendRep
+
+import mkldnn_py as mk
+
+# This is a chain of float16 ops. Two results differ from the expected ones in their last bit.
+TOLERANCES = {"test_attention_4d_causal_fp16_expanded": {"rtol": 2e-3}}
+# What networks do not claim: other ops, types and kinds of value.
+NOT_OURS = "it is not supported|are not supported|no type|not declared as a tensor|its shape depends|draws random"
+
+
+class Prepared(BackendRep):
+    def __init__(self, model):
+        self.network = compiled(model)
+
+    def run(self, inputs, **options):
+        return self.network.run(None, {port.name: x for port, x in zip(self.network.inputs, inputs, strict=True)})
+
+
+class Networks(Backend):
+    @classmethod
+    def prepare(cls, model, device="CPU", **options):
+        return Prepared(model)
+
+    @classmethod
+    def supports_device(cls, device):
+        return device == "CPU"
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+def test_node_cases():
+    cases = onnx.backend.test.BackendTest(Networks, test_kwargs=TOLERANCES).test_cases["OnnxBackendNodeModelTest"]
+    outcomes = collections.defaultdict(list)
+    for name in (name for name in dir(cases) if name.endswith("_cpu")):
+        try:
+            getattr(cases(name), name)()
+            outcomes["passed"].append(name)
+        except mk.Error as error:
+            outcomes["not ours" if re.search(NOT_OURS, str(error)) else "refused"].append(name)
+        except unittest.SkipTest:
+            outcomes["not ours"].append(name)
+        except AssertionError:
+            outcomes["wrong"].append(name)
+    print({outcome: len(names) for outcome, names in outcomes.items()}, outcomes["refused"])
+    assert outcomes["wrong"] == []
+    assert len(outcomes["passed"]) >= max(1000, 19 * len(outcomes["refused"]))

@@ -1,0 +1,136 @@
+"""Each pass gives right values, does its rewrite, and leaves alone what others read."""
+
+import math
+
+import numpy as np
+import pytest
+from building import Model
+from support import normal
+
+pytestmark = pytest.mark.isa
+
+
+def started(rng, *shape, opset=21):
+    m = Model(opset)
+    return m, m.input(normal(rng, *shape))
+
+
+def tanh_gate(m, x, cube):
+    return m.Add(m.Tanh(m.Mul(m.Add(x, m.Mul(cube, 0.044715)), math.sqrt(2 / math.pi))), 1.0)
+
+
+def ramp(m, x):
+    return m.Clip(m.Add(x, 3.0), 0.0, 6.0)
+
+
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [
+        ("gelu_erf", lambda m, x: m.Mul(m.Mul(x, m.Add(m.Erf(m.Div(x, 2**0.5)), 1.0)), 0.5)),
+        ("gelu_erf", lambda m, x: m.Mul(x, m.Mul(0.5, m.Add(1.0, m.Erf(m.Mul(x, 0.5**0.5)))))),
+        ("gelu_erf", lambda m, x: m.Mul(m.Mul(x, [0.5]), m.Add(m.Erf(m.Div(x, [2**0.5])), [1.0]))),
+        ("gelu_tanh", lambda m, x: m.Mul(m.Mul(x, 0.5), tanh_gate(m, x, m.Pow(x, 3.0)))),
+        ("gelu_tanh", lambda m, x: m.Mul(0.5, m.Mul(x, tanh_gate(m, x, m.Mul(x, m.Mul(x, x)))))),
+        ("swish", lambda m, x: m.Mul(m.Sigmoid(x), x)),
+        ("swish", lambda m, x: m.Mul(x, m.Sigmoid(m.Mul(x, 1.702)))),
+        ("hardswish", lambda m, x: m.Mul(x, m.HardSigmoid(x, alpha=1 / 6))),
+        ("hardswish", lambda m, x: m.Div(m.Mul(x, ramp(m, x)), 6.0)),
+        ("hardswish", lambda m, x: m.Mul(x, m.Div(ramp(m, x), 6.0))),
+        ("mish", lambda m, x: m.Mul(x, m.Tanh(m.Softplus(x)))),
+        ("clip", lambda m, x: m.Clip(x, "", 0.5)),
+    ],
+)
+def test_written_out_activations_are_fused(rng, name, build):
+    m, x = started(rng, 1, 16, 5, 5)
+    [step, *_] = m.check(build(m, m.Conv(x, normal(rng, 16, 16, 1, 1))))[1]
+    assert step.fused == (name,)
+
+
+def test_near_misses_are_left_alone(rng):
+    m, x = started(rng, 4, 16)
+    other = m.Tanh(x)
+    outputs = [
+        m.Mul(m.Mul(x, m.Add(m.Erf(m.Div(x, 1.5)), 1.0)), 0.5),
+        m.Mul(m.Mul(x, m.Add(m.Erf(m.Div(x, 2**0.5)), 1.0)), 0.6),
+        m.Mul(other, m.Sigmoid(x)),
+        m.Mul(x, m.Sigmoid(m.Mul(x, [[[1.0]]]))),
+        m.Clip(x, 1.0, -1.0),
+    ]
+    m.check(*outputs)
+
+
+def test_a_residual_block_is_one_step_for_each_convolution(rng):
+    m, x = started(rng, 2, 16, 6, 6)
+    first = m.Relu(m.Conv(m.Pad(x, [0, 0, 1, 0, 0, 0, 1, 2]), normal(rng, 16, 16, 3, 3) / 9))
+    normed = m.BatchNormalization(m.Conv(first, normal(rng, 16, 16, 1, 1)), *np.abs(normal(rng, 4, 16)))
+    y = m.GlobalAveragePool(m.Relu(m.Add(first, m.Mul(normed, normal(rng, 16, 1, 1)))))
+    steps = m.check(y)[1]
+    assert [(step.op, step.fused) for step in steps] == [
+        ("Conv", ("relu",)),
+        ("Conv", ("add", "relu")),
+        ("GlobalAveragePool", ()),
+    ]
+    assert steps[1].input_layout == steps[1].output_layout == "channels-last"
+
+
+@pytest.mark.parametrize("kept", range(4))
+def test_a_value_that_is_also_an_output_keeps_its_own_values(rng, kept):
+    m, x = started(rng, 1, 16, 4, 4)
+    skip = m.Conv(x, normal(rng, 16, 16, 1, 1))
+    conv = m.Conv(x, normal(rng, 16, 16, 1, 1))
+    normed = m.BatchNormalization(conv, *np.abs(normal(rng, 4, 16)))
+    total = m.Add(normed, skip)
+    m.check(m.Relu(total), (skip, conv, normed, total)[kept])
+
+
+def test_a_sum_is_not_made_in_a_buffer_that_a_view_or_a_concat_still_needs(rng):
+    m, x = started(rng, 1, 16, 4, 4)
+    skips = [m.Conv(x, normal(rng, 16, 16, 1, 1)) for _ in range(2)]
+    view, joined = m.Transpose(skips[0], perm=[0, 2, 3, 1]), m.Concat(skips[1], skips[0], axis=0)
+    sums = [m.Add(m.Conv(x, normal(rng, 16, 16, 1, 1)), skip) for skip in (*skips, x)]
+    m.check(m.Add(m.Concat(*sums[:2], axis=0), joined), sums[2], m.Neg(view))
+
+
+def test_a_shared_weight_is_not_changed_by_a_fold(rng):
+    m, x = started(rng, 1, 16, 4, 4)
+    weight = m.constant(normal(rng, 16, 16, 1, 1))
+    m.check(
+        m.Mul(m.Conv(x, weight), 3.0),
+        m.Conv(x, weight, strides=[2, 2]),
+        m.ConvTranspose(x, weight),
+        m.Mul(weight, m.ReduceMax(x)),
+    )
+
+
+@pytest.mark.parametrize("centres", [True, False])
+def test_written_out_norms(rng, centres):
+    m, x = started(rng, 2, 5, 24)
+    d = m.Sub(x, m.ReduceMean(x, [2])) if centres else m.Cast(x, to=1)
+    root = m.Sqrt(m.Add(m.ReduceMean(m.Pow(d, 2.0), [-1]), 1e-5))
+    y = m.Mul(normal(rng, 24), m.Div(d, root) if centres else m.Mul(d, m.Div(1.0, root)))
+    [step] = m.check(m.Add(y, normal(rng, 24)) if centres else y)[1]
+    assert step.kernel == ("layer norm" if centres else "RMS norm")
+
+
+@pytest.mark.parametrize("masking", ["none", "added", "filled", "guarded"])
+@pytest.mark.parametrize("length", [1, 7, 70])
+def test_attention_is_one_product_and_one_kernel(rng, masking, length):
+    m, x = started(rng, 2, length, 48)
+    seen = m.input((np.arange(length) <= length // 2) & np.array([True, masking != "guarded"]).reshape(2, 1, 1, 1))
+    q, k, v = (m.Reshape(m.Add(m.MatMul(x, normal(rng, 48, 48) / 7), normal(rng, 48)), [0, 0, 4, 12]) for _ in range(3))
+    q, k, v = m.Transpose(q, perm=[0, 2, 1, 3]), m.Transpose(k, perm=[0, 2, 3, 1]), m.Transpose(v, perm=[0, 2, 1, 3])
+    scores = m.MatMul(m.Mul(q, 0.5), m.Mul(k, 0.5)) if masking == "guarded" else m.Div(m.MatMul(q, k), 4.0)
+    if masking == "filled":
+        scores = m.Where(seen, scores, -3e38)
+    elif masking != "none":
+        scores = m.Add(scores, m.Where(seen, 0.0, -np.inf))
+    weights = m.Softmax(scores, axis=3)
+    weights = m.Where(m.IsNaN(weights), 0.0, weights) if masking == "guarded" else weights
+    steps = m.check(m.Reshape(m.Transpose(m.MatMul(weights, v), perm=[0, 2, 1, 3]), [0, 0, 48]))[1]
+    assert [step.kernel for step in steps if step.op != "Where"] == ["panels:product", "attention"]
+
+
+def test_each_op_means_what_its_opset_says(rng):
+    m, x = started(rng, 2, 3, 4, opset=11)
+    m.values[y := m.Softmax(x, axis=1)] = (e := np.exp(m.values[x])) / e.sum((1, 2), keepdims=True)
+    m.check(y, m.ReduceSum(x, axes=[1]), m.Unsqueeze(x, axes=[0]), *m.Split(x, axis=2, split=[1, 3], outputs=2))

@@ -1,0 +1,60 @@
+import nets
+import numpy as np
+import pytest
+import torch
+from building import assert_near
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import mkldnn_py as mk
+from mkldnn_py.torch import export
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+class Sly(nn.Module):
+    def forward(self, x):
+        return x + 1 if torch.compiler.is_compiling() else x + 2
+
+
+class Pair(nn.Module):
+    def forward(self, x, *, scale):
+        return {"product": x * scale, "best": x.argmax(1)}
+
+
+def test_free_sizes_stay_free(tmp_path):
+    model = nn.Sequential(
+        nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.GELU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 4)
+    ).eval()
+    report = export(model, torch.randn(2, 3, 9, 9), tmp_path / "net", dynamic_shapes=({0: "batch", 2: "height"},))
+    assert (report.inputs[0].shape, len(report.packed)) == (("batch", 3, "height", 9), 2)
+    x = torch.randn(5, 3, 20, 9)
+    assert_near(mk.Network(tmp_path / "net")(x), model(x).detach().numpy())
+
+
+def test_keyword_arguments_and_several_outputs(tmp_path):
+    export(Pair().eval(), {"x": torch.randn(2, 3), "scale": torch.ones(3)}, tmp_path / "net")
+    product, best = mk.Network(tmp_path / "net")(x=np.float32([[1, 3, 2]] * 2), scale=[2, 2, 2])
+    assert (product.tolist(), best.tolist()) == ([[2, 6, 4]] * 2, [1, 1])
+
+
+@pytest.mark.parametrize(
+    ("model", "message"), [(Sly().eval(), "differs from the model's by 1"), (nn.Dropout(), "eval")]
+)
+def test_a_model_that_tracing_changes_is_refused(tmp_path, model, message):
+    (tmp_path / "net").write_text("old")
+    with pytest.raises(mk.Error, match=message):
+        export(model, (torch.randn(2, 3),), tmp_path / "net")
+    assert (tmp_path / "net").read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["depthwise", "unet", "video", "audio"])
+def test_small_networks_from_the_older_exporter_need_no_numpy(tmp_path, name):
+    make, shape = nets.NETS[name]
+    model, x = nets.ready(make()), torch.randn(shape)
+    torch.onnx.export(model, (x,), tmp_path / "model.onnx", dynamo=False)
+    mk.compile_network(tmp_path / "model.onnx", tmp_path / "net")
+    network = mk.Network(tmp_path / "net")
+    for y, expected in zip(network.run(None, {network.inputs[0].name: x}), tree_leaves(model(x)), strict=True):
+        assert_near(y, expected.detach().numpy())
+    assert not any(step.in_numpy for step in network.explain(x))
