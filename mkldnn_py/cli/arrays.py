@@ -42,7 +42,7 @@ def write(path: str, outputs: Mapping[str, Array]) -> None:
         raise ArgumentError(f"{path}: a .npy file holds one array, and there are {len(outputs)}; name an .npz file")
     with files.replacing(path) as descriptor, open(descriptor, "wb", closefd=False) as file:
         if path.endswith(".npy"):
-            np.save(file, *outputs.values())
+            np.save(file, next(iter(outputs.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:  # numpy.savez cannot take an array called "file"
             for name, y in outputs.items():

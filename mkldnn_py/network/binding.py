@@ -16,6 +16,7 @@ from mkldnn_py.network.lowering import RULES
 from mkldnn_py.network.lowering.builder import Input, StepBuilder
 from mkldnn_py.network.ops.operation import MISTAKES, phantom
 from mkldnn_py.network.passes import attention, identities, norms, post_ops, softmax
+from mkldnn_py.network.passes.batch_norm import LAYERS
 from mkldnn_py.network.passes.rewriting import Wiring
 from mkldnn_py.network.steps import ARENA, Action, BoundStep, Buffer, Located
 from mkldnn_py.onednn import _routine
@@ -93,7 +94,7 @@ def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[
     for builder.position, node in enumerate(wiring.nodes):
         builder.step = step = BoundStep(node)
         given: list[Input] = [
-            find(name, k == 1 and node.op in post_ops.LAYERS) if name else None for k, name in enumerate(node.inputs)
+            find(name, k == 1 and node.op in LAYERS) if name else None for k, name in enumerate(node.inputs)
         ]
         wanted = node.outputs[: 1 + max(k for k, name in enumerate(node.outputs) if name and name in last_reads)]
         forms = _forms(node, values)[: len(wanted)]

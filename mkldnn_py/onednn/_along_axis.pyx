@@ -180,7 +180,7 @@ cdef class Pool(routine.Routine):
     def __cinit__(self, outer, list axes not None, inner, bint is_max, bint counts_padding):
         rows = [(1, 1, 1, 1, 1, 0, 0)] * (3 - len(axes))
         for size, result, kernel, stride, dilation, before, after in axes:
-            steps = [integer(value, "a kernel or step", "pooling", 1, limits.GEOMETRY) for value in (kernel, stride, dilation)]
+            steps = [integer(value, "a step", "pooling", 1, limits.GEOMETRY) for value in (kernel, stride, dilation)]
             pads = [integer(value, "padding", "pooling", 0, limits.GEOMETRY) for value in (before, after)]
             rows.append((positive(size), integer(result, "a size", "pooling", 1, 2**40), *steps, *pads))
         outer, inner = positive(outer), positive(inner)

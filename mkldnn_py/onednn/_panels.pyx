@@ -95,7 +95,8 @@ cdef class PanelLayer(routine.Routine):
 
     def __cinit__(self, channels, list axes not None, pitches, bint has_bias, tuple post_ops not None):
         batch, groups, inputs, outputs = map(_checked, channels)
-        rows = [(1, 1, 1, 1, 1, 0)] * (3 - len(axes)) + [(*map(_checked, axis[:5]), _checked(axis[5], 0)) for axis in axes]
+        rows = [(1, 1, 1, 1, 1, 0)] * (3 - len(axes))
+        rows += [(*map(_checked, axis[:5]), _checked(axis[5], 0)) for axis in axes]
         sizes, results, kernel, *_ = zip(*rows)
         source_stride, result_stride = _checked(pitches[0], groups * inputs), _checked(pitches[1], groups * outputs)
         positions = _checked(batch * prod(results))
@@ -139,8 +140,9 @@ cdef class PanelLayer(routine.Routine):
             step = steps.pop(0)
             epilogue.clamps, epilogue.low, epilogue.high = True, step.alpha, step.beta if step.name == "clip" else inf
         for index, step in enumerate(steps):
+            operand = kNone if step.operand is None else operand_of(step)
             epilogue.steps[index] = Step(
-                loop_of(step), loops.Parameters(step.alpha, step.beta), kNone if step.operand is None else operand_of(step),
+                loop_of(step), loops.Parameters(step.alpha, step.beta), operand,
                 channels if step.operand == "full" else 0, step.operand in ("channel", "full"))
         epilogue.count = len(steps)
         return 0

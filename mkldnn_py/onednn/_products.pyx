@@ -49,7 +49,8 @@ cdef class MatrixProduct(routine.Routine):
         strides = [integers(view.strides, "strides", "matmul") for view in views]
         *batch, rows, depth = shapes[1]
         columns, width = shapes[2][-1], shapes[0][-1]
-        matrices = [(rows, width if len(views) > 3 else columns), (rows, depth), (depth, columns), (columns, width), (rows, columns)]
+        result = rows, width if len(views) > 3 else columns
+        matrices = [result, (rows, depth), (depth, columns), (columns, width), (rows, columns)]
         if shapes != [(*batch, *matrix) for matrix in matrices[:len(views)]] or any(
                 [shapes[k][-1] > 1 and strides[k][-1] != 1 for k in (0, 1, 4) if k < len(views)]):
             raise ArgumentError(f"cannot multiply {views}")
@@ -62,7 +63,8 @@ cdef class MatrixProduct(routine.Routine):
             self.starts[index] = start
             self.product.row_strides[index], self.product.column_strides[index] = strides[index][-2:]
             for place, axis in enumerate(reversed(range(len(batch)))):
-                self.product.batch[place].size, self.product.batch[place].strides[index] = batch[axis], strides[index][axis]
+                self.product.batch[place].size = batch[axis]
+                self.product.batch[place].strides[index] = strides[index][axis]
         self.product.batch_rank, self.product.rows, self.product.depth = len(batch), rows, depth
         self.product.columns, self.product.value_columns = columns, width if len(views) > 3 else 0
         self.product.attends, self.product.has_mask = len(views) > 3, len(views) > 4
@@ -72,7 +74,9 @@ cdef class MatrixProduct(routine.Routine):
     cdef int run(self, void** pointers, char* scratch) noexcept nogil:
         cdef float* arrays[5]
         cdef size_t index
+        cdef bint is_given
         for index in range(kArrays):
-            arrays[index] = <float*>pointers[index] + self.starts[index] if index < self.arguments.size() else <float*>scratch
+            is_given = index < self.arguments.size()
+            arrays[index] = <float*>pointers[index] + self.starts[index] if is_given else <float*>scratch
         run_product(self.product, arrays, <float*>scratch, self.threads)
         return 0

@@ -30,7 +30,8 @@ def panel_layout(weight: Shape, geometry: Geometry) -> MemoryDesc:
     axes = "abcdef"[: len(shape)]
     if _is_depthwise(weight, geometry):
         return MemoryDesc(shape, DataType.f32, f"A{axes[1:]}{PANEL}a")
-    group, (outputs, inputs, *kernel) = (axes[0], axes[1:]) if geometry.groups > 1 else ("", axes)
+    group = "a" if geometry.groups > 1 else ""
+    outputs, inputs, *kernel = list(axes.removeprefix(group))
     outer = [*kernel, outputs.upper()] if geometry.transposed else [outputs.upper(), *kernel]
     return MemoryDesc(shape, DataType.f32, f"{group}{''.join(outer)}{inputs}{PANEL}{outputs}")
 

@@ -52,14 +52,13 @@ def export(
     args = () if kwargs else tuple(example_inputs) if isinstance(example_inputs, (tuple, list)) else (example_inputs,)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         source, trial = os.path.join(folder, "model.onnx"), os.path.join(folder, "trial")
-        _write_onnx(model, *_copied((args, kwargs)), source, dynamic_shapes)
+        _write_onnx(model, _copied(args), _copied(kwargs), source, dynamic_shapes)
         arrays = _arrays((args, kwargs))
         if "input_shapes" not in options:
             options["input_shapes"] = dict(zip(_input_names(source), [x.shape for x in arrays], strict=False))
         progress = options.pop("progress", None)
         compile_network(source, trial, **options)
-        args, kwargs = _copied((args, kwargs))
-        _require_agreement(Network(trial), arrays, _arrays(model(*args, **kwargs)))
+        _require_agreement(Network(trial), arrays, _arrays(model(*_copied(args), **_copied(kwargs))))
         return compile_network(trial, path, isa=options.get("isa"), progress=progress)
 
 

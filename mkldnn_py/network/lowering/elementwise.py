@@ -27,7 +27,7 @@ def loop(
     name: str, b: StepBuilder, forms: Forms, *inputs: Located, alpha: float = 0, beta: float = 0
 ) -> Located | None:
     """Run one of our loops, in place if an input is spent."""
-    shape, dtypes = forms[0].shape, [x.dtype for x in (forms[0], *inputs)]
+    shape, dtypes = forms[0].shape, [forms[0].dtype, *[x.dtype for x in inputs]]
     if not has_loop(name, dtypes):
         return None
     whole = [x for x in inputs if x.shape == shape and x.known is None]

@@ -94,8 +94,8 @@ def _layer(
     )
     weights, source, choice = operator.weights_for(prepared), b.in_layout(x, layout), prepared.choice
     assert choice is not None
-    given = source, Buffer(weights.nbytes, weights), source if bias is None else b.in_layout(bias), result, *operands
-    b.run(choice.kernel, prepared.routine, *given)
+    stored, added = Buffer(weights.nbytes, weights), source if bias is None else b.in_layout(bias)
+    b.run(choice.kernel, prepared.routine, source, stored, added, result, *operands)
     b.step.fused, b.step.repack = names[: choice.fused], choice.repack
     return result
 

@@ -95,7 +95,7 @@ def _tensor_scatter_form(cache: Array, update: Array, *others: Any, axis: int = 
     return phantom(cache.shape, common_type(cache, update))
 
 
-def _one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
+def _one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Any:
     count, whole = int(depth.item()), indices.astype(np.int64)[..., None]
     off, on = values
     return np.moveaxis(np.where(np.where(whole < 0, whole + count, whole) == np.arange(count), on, off), -1, axis)

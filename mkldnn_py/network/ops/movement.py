@@ -39,15 +39,15 @@ def _squeeze(x: Array, axes: Array | None = None) -> Array:
     return x.squeeze(None if axes is None or not axes.size else tuple(integers_of(axes)))
 
 
-def _slice(x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> Array:
+def _slice(x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> Any:
     chosen = axes_of(range(starts.size) if axes is None else integers_of(axes), x.ndim)
     strides = [1] * len(chosen) if steps is None else integers_of(steps)
-    index = [slice(None)] * x.ndim
+    index: list[Any] = [*[slice(None)] * x.ndim, ...]
     for axis, start, end, step in zip(chosen, integers_of(starts), integers_of(ends), strides, strict=True):
         size = max(x.shape[axis], 1)
         # Going backwards from before the first element, ONNX starts at that element, where Python takes nothing.
         index[axis] = slice(max(start, -size), end, max(-size, min(step, size)))
-    return x[(*index, ...)]
+    return x[tuple(index)]
 
 
 def _split(x: Array, split: Array | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Array]:

@@ -1,7 +1,7 @@
 """Resize. It works on one axis at a time, where each new position is a weighted sum of old ones."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from mkldnn_py.network.ops.operation import Operation, axes_of, integers_of, is_
 from mkldnn_py.network.ops.reductions import extremes
 from mkldnn_py.values.dtypes import Array, Shape
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -72,7 +72,8 @@ def _stretches(
 def _coordinates(stretch: Stretch, mode: str) -> Any:
     """Return where each new position lies among the old ones. They are float32, on which ties depend."""
     _, old, new, scale, start, end = stretch
-    x, last = np.arange(new, dtype=np.float32 if new < 2**22 else np.float64), old - 1
+    x: Any = np.arange(new, dtype=np.float32 if new < 2**22 else np.float64)
+    last = old - 1
     if mode == "half_pixel" or (mode == "pytorch_half_pixel" and new > 1):
         return (x + 0.5) / scale - 0.5
     if mode == "half_pixel_symmetric":
@@ -139,7 +140,7 @@ def _resize(
 ) -> Array:
     result, steps = x, list(samplings(x.shape, roi, scales, sizes, **attributes))
     for axis, positions, weights, _ in steps:
-        moved = np.moveaxis(result, axis, -1)
+        moved: Any = np.moveaxis(result, axis, -1)
         if positions.shape[1] == 1:
             moved = moved[..., positions[:, 0]]
         else:

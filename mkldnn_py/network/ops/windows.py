@@ -111,8 +111,8 @@ def transposed_slides(
     return found
 
 
-def _taps(axes: list[Slide], transposed: bool = False) -> Iterator[tuple[Shape, tuple[Any, ...], tuple[Any, ...]]]:
-    """Yield each position in the kernel, the index of what it touches in the input, and of that in the result."""
+def _taps(axes: list[Slide], transposed: bool = False) -> Iterator[tuple[Any, Any, Any]]:
+    """Yield the index of each position in the kernel, of what it touches in the input, and of that in the result."""
     choices = []
     for axis in axes:
         windows, length = (axis.size, axis.result) if transposed else (axis.result, axis.size)
@@ -128,7 +128,7 @@ def _taps(axes: list[Slide], transposed: bool = False) -> Iterator[tuple[Shape, 
         choices.append(useful)
     for choice in itertools.product(*choices):
         tap, source, target = zip(*choice, strict=True)
-        yield tap, (..., *source), (..., *target)
+        yield (..., *tap), (..., *source), (..., *target)
 
 
 def layer_slides(
@@ -160,7 +160,7 @@ def _convolve(x: Array, weight: Array, bias: Array | None, transposed: bool, **a
     filters = filters.swapaxes(1, 2) if transposed else filters
     for tap, source, target in _taps(layer_slides(x.shape, weight.shape, transposed, **attributes), transposed):
         columns = x[source].reshape(len(x), groups, filters.shape[2], math.prod(x[source].shape[2:]))
-        result[target] += (filters[(..., *tap)] @ columns).reshape(result[target].shape)
+        result[target] += (filters[tap] @ columns).reshape(result[target].shape)
     return result if bias is None else result + per_channel(bias, x.ndim)
 
 

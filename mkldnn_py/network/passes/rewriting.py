@@ -28,7 +28,8 @@ class Wiring:
     def rewrite(self, rule: "Callable[[Wiring, Node], Sequence[Node] | str | None]") -> None:
         """Offer each node to `rule`. It may return nodes to replace it, or a value that equals its result."""
         self.readers = collections.Counter(itertools.chain(self.results, *(node.inputs for node in self.nodes)))
-        self._makers, aliases, rewritten = {}, {}, []
+        aliases: dict[str, str] = {}
+        self._makers, rewritten = {}, []
         for node in self.nodes:
             if aliases:
                 node = node._replace(inputs=tuple([aliases.get(name, name) for name in node.inputs]))

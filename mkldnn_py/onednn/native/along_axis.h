@@ -26,8 +26,8 @@ template <int Lanes>
 void softmax(const Extent &extent, const float *x, float *result, int threads) noexcept;
 // Normalises rows, so `inner` is 1. Without `centres` it is RMS normalization.
 template <int Lanes>
-void normalize(const Extent &extent, float epsilon, bool centres, const float *x, const float *scale, const float *shift,
-               float *result, int threads) noexcept;
+void normalize(const Extent &extent, float epsilon, bool centres, const float *x, const float *scale,
+               const float *shift, float *result, int threads) noexcept;
 template <int Lanes>
 void reduce(const Extent &extent, Statistic statistic, const float *x, float *result, int threads) noexcept;
 // Gives `count` new positions, each a weighted sum of `taps` old ones.
@@ -38,7 +38,8 @@ template <int Lanes>
 void pool(const Pooling &pooling, const float *x, float *result, int threads) noexcept;
 
 // Here `inner` counts bytes. A negative index counts from the end. Returns false if an index is out of range.
-bool gather(const Extent &extent, int64_t count, const int64_t *indices, const char *x, char *result, int threads) noexcept;
+bool gather(const Extent &extent, int64_t count, const int64_t *indices, const char *x, char *result,
+            int threads) noexcept;
 void running_sum(const Extent &extent, const int64_t *x, int64_t *result) noexcept;
 
 }  // namespace along_axis

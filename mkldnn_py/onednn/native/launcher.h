@@ -26,7 +26,8 @@ public:
             if (const dnnl_status_t status = create(*handles)) return status;
         }
         for (size_t k = 0; k < arguments.size(); ++k)
-            dnnl_memory_set_data_handle(handles->args[k].memory, arguments[k] == DNNL_ARG_SCRATCHPAD ? scratch : pointers[k]);
+            dnnl_memory_set_data_handle(handles->args[k].memory,
+                                        arguments[k] == DNNL_ARG_SCRATCHPAD ? scratch : pointers[k]);
         const dnnl_status_t status =
             dnnl_primitive_execute(primitive, handles->stream, int(arguments.size()), handles->args.data());
         delete spare.exchange(handles.release());

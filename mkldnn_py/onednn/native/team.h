@@ -41,7 +41,8 @@ void share_and_help(int64_t count, int64_t bytes, int threads, Work work) {
     struct alignas(64) {
         std::atomic<int64_t> next;
     } cursors[kMostShares];
-    for (int share = 0; share < shares; ++share) cursors[share].next.store(share * count / shares, std::memory_order_relaxed);
+    for (int share = 0; share < shares; ++share)
+        cursors[share].next.store(share * count / shares, std::memory_order_relaxed);
     const auto run = [&](int thread) {
         int visited = 0;
         work(thread, [&]() -> int64_t {

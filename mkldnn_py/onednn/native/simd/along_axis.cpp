@@ -48,8 +48,8 @@ constexpr auto plus = [](Vec a, Vec b) { return a + b; };
 constexpr auto itself = [](Vec value) { return value; };
 
 template <class Join, class Term>
-void reduce_with(const Extent &extent, float nothing, Join join, Term term, float divisor, const float *x, float *result,
-                 int threads) {
+void reduce_with(const Extent &extent, float nothing, Join join, Term term, float divisor, const float *x,
+                 float *result, int threads) {
     const int64_t length = extent.length, inner = extent.inner;
     if (inner == 1)
         return team::share(extent.outer, bytes_of(extent), threads, [&](int64_t first, int64_t last) {
@@ -72,26 +72,29 @@ void softmax(const Extent &extent, const float *x, float *result, int threads) n
         return team::share(extent.outer, 4 * bytes_of(extent), threads, [&](int64_t first, int64_t last) {
             for (int64_t row = first; row < last; ++row) {
                 float *to = result + row * length;
-                const float factor = 1 / shifted_exponentials(x + row * length, to, length, largest_of(x + row * length, length));
-                each_vector(length, [&](int64_t at, int64_t count) { store(to + at, load(to + at, count) * factor, count); });
+                const float factor =
+                    1 / shifted_exponentials(x + row * length, to, length, largest_of(x + row * length, length));
+                each_vector(length,
+                            [&](int64_t at, int64_t count) { store(to + at, load(to + at, count) * factor, count); });
             }
         });
     each_column_vector(extent, 4 * bytes_of(extent), threads, [&](int64_t slab, int64_t column, int64_t count) {
         const float *from = x + slab * length * inner + column;
         float *to = result + slab * length * inner + column;
-        const Vec largest = joined(length, -kInfinity, at_least, [&](int64_t k) { return load(from + k * inner, count); });
+        const Vec largest =
+            joined(length, -kInfinity, at_least, [&](int64_t k) { return load(from + k * inner, count); });
         const Vec factor = 1 / joined(length, 0, plus, [&](int64_t k) {
-            const Vec value = exponential(load(from + k * inner, count) - largest);
-            store(to + k * inner, value, count);
-            return value;
-        });
+                               const Vec value = exponential(load(from + k * inner, count) - largest);
+                               store(to + k * inner, value, count);
+                               return value;
+                           });
         for (int64_t k = 0; k < length; ++k) store(to + k * inner, load(to + k * inner, count) * factor, count);
     });
 }
 
 template <int Lanes>
-void normalize(const Extent &extent, float epsilon, bool centres, const float *x, const float *scale, const float *shift,
-               float *result, int threads) noexcept {
+void normalize(const Extent &extent, float epsilon, bool centres, const float *x, const float *scale,
+               const float *shift, float *result, int threads) noexcept {
     const int64_t length = extent.length;
     team::share(extent.outer, 2 * bytes_of(extent), threads, [&](int64_t first, int64_t last) {
         for (int64_t row = first; row < last; ++row) {
@@ -137,7 +140,8 @@ void interpolate(const Extent &extent, int64_t count, int64_t taps, const int64_
             } else {
                 each_vector(inner, [&](int64_t at, int64_t lanes) {
                     Vec sum{};
-                    for (int64_t tap = 0; tap < taps; ++tap) sum += load(from + source[tap] * inner + at, lanes) * weight[tap];
+                    for (int64_t tap = 0; tap < taps; ++tap)
+                        sum += load(from + source[tap] * inner + at, lanes) * weight[tap];
                     store(result + item * inner + at, sum, lanes);
                 });
             }
@@ -147,8 +151,10 @@ void interpolate(const Extent &extent, int64_t count, int64_t taps, const int64_
 }
 
 template void softmax<LANES>(const Extent &, const float *, float *, int) noexcept;
-template void normalize<LANES>(const Extent &, float, bool, const float *, const float *, const float *, float *, int) noexcept;
+template void normalize<LANES>(const Extent &, float, bool, const float *, const float *, const float *, float *,
+                               int) noexcept;
 template void reduce<LANES>(const Extent &, Statistic, const float *, float *, int) noexcept;
-template void interpolate<LANES>(const Extent &, int64_t, int64_t, const int64_t *, const float *, const float *, float *, int) noexcept;
+template void interpolate<LANES>(const Extent &, int64_t, int64_t, const int64_t *, const float *, const float *,
+                                 float *, int) noexcept;
 
 }  // namespace along_axis

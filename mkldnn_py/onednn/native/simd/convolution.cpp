@@ -37,7 +37,8 @@ struct Blocking {
         most_tiles = std::max<int64_t>(std::min(most_tiles, 4096 / segments), 1);
         row_blocks = divide_up(tiles, most_tiles);
         const int64_t enough = 4 * threads;  // items, so that threads finish together
-        if (row_blocks * column_blocks < enough) row_blocks = std::max(row_blocks, std::min(divide_up(enough, column_blocks), tiles / 2));
+        if (row_blocks * column_blocks < enough)
+            row_blocks = std::max(row_blocks, std::min(divide_up(enough, column_blocks), tiles / 2));
         column_parts = layer.taps() * layer.outputs > layer.rows() ? std::min<int64_t>(threads, column_blocks) : 1;
         zeros_bytes = round_up(4 * (layer.groups * layer.inputs + depth), 64);
         table_bytes = round_up(most_tiles * segments * kRows * 8, 64);
@@ -47,7 +48,8 @@ struct Blocking {
     // Items go through each part of the columns, then each block of rows, then each block of columns in that part.
     void locate(int64_t item, int64_t &row_block, int64_t &column_block) const {
         const int64_t part = ((item / row_blocks + 1) * column_parts - 1) / column_blocks;
-        const int64_t first = part * column_blocks / column_parts, count = (part + 1) * column_blocks / column_parts - first;
+        const int64_t first = part * column_blocks / column_parts,
+                      count = (part + 1) * column_blocks / column_parts - first;
         row_block = (item - first * row_blocks) / count, column_block = first + (item - first * row_blocks) % count;
     }
 };
@@ -56,7 +58,9 @@ struct Blocking {
 void list_pointers(const Layer &layer, const Blocking &blocking, const float *source, const float *zeros, int64_t first,
                    int64_t rows, const float **table) {
     const auto [depth, height, width] = layer.axes;
-    const auto keeps_positions = [](const Axis &axis) { return axis.kernel == 1 && axis.size == axis.result && axis.stride == 1 && !axis.before; };
+    const auto keeps_positions = [](const Axis &axis) {
+        return axis.kernel == 1 && axis.size == axis.result && axis.stride == 1 && !axis.before;
+    };
     if (std::all_of(layer.axes, layer.axes + 3, keeps_positions)) {
         source += first * layer.source_stride;
         for (int count; rows; rows -= count, table += kRows) {
@@ -66,18 +70,23 @@ void list_pointers(const Layer &layer, const Blocking &blocking, const float *so
         return;
     }
     int64_t x = first % width.result, y = first / width.result % height.result;
-    int64_t z = first / width.result / height.result % depth.result, n = first / width.result / height.result / depth.result;
+    int64_t z = first / width.result / height.result % depth.result,
+            n = first / width.result / height.result / depth.result;
     for (int count; rows; rows -= count, table += blocking.segments * kRows) {
         count = tile::next_rows(rows, kRows);
         for (int row = 0; row < count; ++row) {
             const float **entry = table + row;
             for (int64_t d = 0, at_z = z * depth.stride - depth.before; d < depth.kernel; ++d, at_z += depth.dilation)
-                for (int64_t h = 0, at_y = y * height.stride - height.before; h < height.kernel; ++h, at_y += height.dilation) {
-                    const bool is_inside = uint64_t(at_z) < uint64_t(depth.size) && uint64_t(at_y) < uint64_t(height.size);
+                for (int64_t h = 0, at_y = y * height.stride - height.before; h < height.kernel;
+                     ++h, at_y += height.dilation) {
+                    const bool is_inside =
+                        uint64_t(at_z) < uint64_t(depth.size) && uint64_t(at_y) < uint64_t(height.size);
                     const int64_t line = is_inside ? ((n * depth.size + at_z) * height.size + at_y) * width.size : 0;
                     for (int64_t w = 0, at_x = x * width.stride - width.before; w < width.kernel;
                          w += blocking.merged_taps, at_x += width.dilation, entry += kRows)
-                        *entry = is_inside && uint64_t(at_x) < uint64_t(width.size) ? source + (line + at_x) * layer.source_stride : zeros;
+                        *entry = is_inside && uint64_t(at_x) < uint64_t(width.size)
+                                     ? source + (line + at_x) * layer.source_stride
+                                     : zeros;
                 }
             if (++x == width.result && (x = 0, ++y == height.result) && (y = 0, ++z == depth.result)) z = 0, ++n;
         }
@@ -98,7 +107,8 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
     const int64_t items = blocking.row_blocks * blocking.column_blocks, whole_depth = layer.taps() * layer.inputs;
     const int64_t panel_stride = whole_depth * kPanel, group_stride = divide_up(layer.outputs, kPanel) * panel_stride;
     const auto panels_of = [&](int64_t block) {
-        return arguments[kWeights] + block / blocking.blocks_in_group * group_stride + block % blocking.blocks_in_group * blocking.block_width * whole_depth;
+        return arguments[kWeights] + block / blocking.blocks_in_group * group_stride +
+               block % blocking.blocks_in_group * blocking.block_width * whole_depth;
     };
     const int64_t each_depth = divide_up(blocking.depth, divide_up(blocking.depth, kMostDepth));
     const int64_t most_segments = std::max<int64_t>(kMostDepth / blocking.depth, 1);
@@ -115,14 +125,18 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
             blocking.locate(item, row_block, column_block);
             blocking.locate(std::min(item + 1, items - 1), next_row_block, next_column_block);
             const int64_t first = row_block * blocking.tiles / blocking.row_blocks * kRows;
-            const int64_t rows = std::min((row_block + 1) * blocking.tiles / blocking.row_blocks * kRows, layer.rows()) - first;
+            const int64_t rows =
+                std::min((row_block + 1) * blocking.tiles / blocking.row_blocks * kRows, layer.rows()) - first;
             if (std::exchange(listed, row_block) != row_block)
-                list_pointers(layer, blocking, arguments[kSource], reinterpret_cast<float *>(scratch), first, rows, table);
-            const int64_t group = column_block / blocking.blocks_in_group, within = column_block % blocking.blocks_in_group * blocking.block_width;
+                list_pointers(layer, blocking, arguments[kSource], reinterpret_cast<float *>(scratch), first, rows,
+                              table);
+            const int64_t group = column_block / blocking.blocks_in_group,
+                          within = column_block % blocking.blocks_in_group * blocking.block_width;
             const int64_t column = group * layer.outputs + within;
 
             tile::Tile part;
-            part.columns = int(std::min(blocking.block_width, layer.outputs - within)), part.panel_stride = panel_stride;
+            part.columns = int(std::min(blocking.block_width, layer.outputs - within)),
+            part.panel_stride = panel_stride;
             const float *const own_panels = panels_of(column_block);
             const float *const next_panels = next_column_block == column_block ? nullptr : panels_of(next_column_block);
             for (int64_t segment = 0; segment < blocking.segments; segment += each_segments)
@@ -132,13 +146,18 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
                     part.panels = own_panels + (segment * blocking.depth + k) * kPanel;
                     part.left = table + segment * kRows;
                     const bool is_first = !segment && !k;
-                    const bool is_last = segment + part.segments == blocking.segments && k + part.depth == blocking.depth;
-                    tile::Lookahead lookahead(is_last ? next_panels : part.panels + part.segments * part.depth * kPanel, panel_stride, part.columns, rows);
+                    const bool is_last =
+                        segment + part.segments == blocking.segments && k + part.depth == blocking.depth;
+                    tile::Lookahead lookahead(is_last ? next_panels : part.panels + part.segments * part.depth * kPanel,
+                                              panel_stride, part.columns, rows);
                     for (int64_t row = 0; row < rows; row += part.rows, part.left += blocking.segments * kRows) {
                         part.rows = tile::next_rows(rows - row, kRows);
-                        part.start = !is_first ? partial + row * kColumns : layer.has_bias ? arguments[kBias] + column : nullptr;
+                        part.start = !is_first        ? partial + row * kColumns
+                                     : layer.has_bias ? arguments[kBias] + column
+                                                      : nullptr;
                         part.start_stride = is_first ? 0 : kColumns;
-                        part.result = is_last ? arguments[kResult] + (first + row) * layer.result_stride + column : partial + row * kColumns;
+                        part.result = is_last ? arguments[kResult] + (first + row) * layer.result_stride + column
+                                              : partial + row * kColumns;
                         part.result_stride = is_last ? layer.result_stride : kColumns;
                         if (is_last) part.finish = finish_at(layer.epilogue, arguments, first + row, column);
                         lookahead.assign(part);

@@ -19,7 +19,9 @@ struct Line {
 
 Line::Taps taps_inside(const Axis &axis, int64_t position) {
     const int64_t origin = position * axis.stride - axis.before;
-    const auto before = [&](int64_t end) { return std::clamp<int64_t>(divide_up(end - origin, axis.dilation), 0, axis.kernel); };
+    const auto before = [&](int64_t end) {
+        return std::clamp<int64_t>(divide_up(end - origin, axis.dilation), 0, axis.kernel);
+    };
     return {before(0), before(axis.size), origin};
 }
 
@@ -38,7 +40,8 @@ void strip(const Layer &layer, float *const *arguments, const Line &line, int64_
         UNROLLED for (Vec &sum : sums) sum = bias;
         for (int64_t d = line.deep.first; d < line.deep.last; ++d)
             for (int64_t h = line.high.first; h < line.high.last; ++h) {
-                const int64_t at = (line.deep.origin + d * depth.dilation) * height.size + line.high.origin + h * height.dilation;
+                const int64_t at =
+                    (line.deep.origin + d * depth.dilation) * height.size + line.high.origin + h * height.dilation;
                 const float *source = line.sample + at * width.size * step + channel;
                 const float *weights = panel + (d * height.kernel + h) * width.kernel * kPanel;
                 const auto input = [&](int64_t x) __attribute__((always_inline)) {
@@ -49,17 +52,18 @@ void strip(const Layer &layer, float *const *arguments, const Line &line, int64_
                     UNROLLED for (int w = 0; w < Kernel; ++w) factors[w] = load(weights + w * kPanel);
                     _Pragma("GCC unroll 32") for (int x = 0; x < (kStrip - 1) * Stride + Kernel; ++x) {
                         const Vec value = input(origin + x);
-                        UNROLLED for (int p = 0; p < kStrip; ++p)
-                            if (const int w = x - p * Stride; w >= 0 && w < Kernel) sums[p] += value * factors[w];
+                        UNROLLED for (int p = 0; p < kStrip; ++p) if (const int w = x - p * Stride;
+                                                                      w >= 0 && w < Kernel) sums[p] +=
+                            value * factors[w];
                     }
                 } else {
                     for (int64_t w = 0; w < width.kernel; ++w)
-                        UNROLLED for (int p = 0; p < kStrip; ++p)
-                            sums[p] += input(origin + p * width.stride + w * width.dilation) * load(weights + w * kPanel);
+                        UNROLLED for (int p = 0; p < kStrip; ++p) sums[p] +=
+                            input(origin + p * width.stride + w * width.dilation) * load(weights + w * kPanel);
                 }
             }
-        UNROLLED for (int p = 0; p < kStrip; ++p)
-            if (IsInside || p < count) store(result + p * result_stride + channel, finished(finish, sums[p], p, channel, lanes), lanes);
+        UNROLLED for (int p = 0; p < kStrip; ++p) if (IsInside || p < count)
+            store(result + p * result_stride + channel, finished(finish, sums[p], p, channel, lanes), lanes);
     });
     run_steps(layer, arguments, row, count, 0, channels);
 }
@@ -95,9 +99,10 @@ void convolve_depthwise(const Layer &layer, float *const *arguments, int threads
     team::share_and_help(layer.rows() / width.result, layer.rows() * layer.groups * 8, threads, [&](int, auto next) {
         for (int64_t item; (item = next()) >= 0;) {
             const int64_t plane = item / height.result;
-            kernel(layer, arguments,
-                   {item * width.result, taps_inside(depth, plane % depth.result), taps_inside(height, item % height.result),
-                    arguments[kSource] + plane / depth.result * sample_size});
+            kernel(
+                layer, arguments,
+                {item * width.result, taps_inside(depth, plane % depth.result),
+                 taps_inside(height, item % height.result), arguments[kSource] + plane / depth.result * sample_size});
         }
     });
 }

@@ -26,7 +26,8 @@ ALWAYS_INLINE Vec exponential(Vec x) {
     const Vec bounded = at_most(at_least(x, splat(-86.5f)), splat(88.9f));
     const Vec rounded = bounded * 1.44269504f + kRounder, n = rounded - kRounder;
     const Vec r = bounded - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2, in two parts
-    const Vec twice = polynomial(r, 2.f, 2.f, 1.000000019f, 0.3333303786f, 0.08333241232f, 0.01673776203f, 0.002790094546f);
+    const Vec twice =
+        polynomial(r, 2.f, 2.f, 1.000000019f, 0.3333303786f, 0.08333241232f, 0.01673776203f, 0.002790094546f);
     return x < -86.5f ? Vec{} : twice * power_of_two(rounded, -1);
 }
 
@@ -34,7 +35,8 @@ ALWAYS_INLINE Vec sigmoid(Vec x) { return x < -87.f ? Vec{} : 1 / (1 + exponenti
 
 ALWAYS_INLINE Vec hyperbolic_tangent(Vec x) {
     const Vec size = at_most(absolute(x), splat(10)), square = size * size;
-    const Vec near_zero = polynomial(square, 1.f, -0.3333314880f, 0.1332599604f, -0.05305349827f, 0.01725805750f) * size;
+    const Vec near_zero =
+        polynomial(square, 1.f, -0.3333314880f, 0.1332599604f, -0.05305349827f, 0.01725805750f) * size;
     const Vec result = size < 0.5f ? near_zero : 1 - 2 / (exponential(size + size) + 1);
     return Vec(Bits(result) | (Bits(x) ^ Bits(absolute(x))));
 }
@@ -42,7 +44,8 @@ ALWAYS_INLINE Vec hyperbolic_tangent(Vec x) {
 // exp(x) - 1, for x up to 0.
 ALWAYS_INLINE Vec exponential_less_one(Vec x) {
     const Vec small = at_least(x, splat(-0.34f));
-    const Vec near_zero = polynomial(small, 1.f, 0.5000000095f, 0.1666651893f, 0.04166620616f, 8.368881014e-3f, 1.395047273e-3f);
+    const Vec near_zero =
+        polynomial(small, 1.f, 0.5000000095f, 0.1666651893f, 0.04166620616f, 8.368881014e-3f, 1.395047273e-3f);
     return x > -0.34f ? near_zero * small : exponential(x) - 1;
 }
 
@@ -60,17 +63,20 @@ ALWAYS_INLINE Vec mish(Vec x) {
 // x * Phi(x), from the logarithm of the normal distribution's tail. Beyond 6 that tail counts as 0.
 ALWAYS_INLINE Vec gelu(Vec x) {
     const Vec size = at_most(absolute(x), splat(6));
-    const Vec log2_tail = polynomial(size, -0.9999997247f, -1.151119846f, -0.4590837596f, -5.287774410e-2f, 7.607421389e-3f,
-                                     -5.369627970e-4f, -3.062170236e-5f, 9.099049764e-6f, -5.143196243e-7f);
+    const Vec log2_tail =
+        polynomial(size, -0.9999997247f, -1.151119846f, -0.4590837596f, -5.287774410e-2f, 7.607421389e-3f,
+                   -5.369627970e-4f, -3.062170236e-5f, 9.099049764e-6f, -5.143196243e-7f);
     const Vec rounded = log2_tail + kRounder, r = log2_tail - (rounded - kRounder);
-    const Vec tail = polynomial(r, 1.000000072f, 0.6931469671f, 0.2402211972f, 5.550713276e-2f, 9.675541540e-3f, 1.327647174e-3f);
+    const Vec tail =
+        polynomial(r, 1.000000072f, 0.6931469671f, 0.2402211972f, 5.550713276e-2f, 9.675541540e-3f, 1.327647174e-3f);
     return at_least(x, Vec{}) - (size < 6.f ? size : Vec{}) * tail * power_of_two(rounded);
 }
 
 // Returns the largest of a row, ignoring NaN.
 ALWAYS_INLINE float largest_of(const float *row, int64_t length) {
     Vec largest = splat(-kInfinity);
-    each_vector(length, [&](int64_t at, int64_t count) { largest = at_least(largest, load(row + at, count, -kInfinity)); });
+    each_vector(length,
+                [&](int64_t at, int64_t count) { largest = at_least(largest, load(row + at, count, -kInfinity)); });
     return across_lanes(largest, at_least);
 }
 

@@ -11,7 +11,9 @@ namespace {
 class Lookahead {
 public:
     Lookahead(const float *panels, int64_t panel_stride, int64_t columns, int64_t rows)
-        : start_(reinterpret_cast<uintptr_t>(panels)), stride_(4 * panel_stride), panels_(int(divide_up(columns, kPanel))) {
+        : start_(reinterpret_cast<uintptr_t>(panels)),
+          stride_(4 * panel_stride),
+          panels_(int(divide_up(columns, kPanel))) {
         const int rounds = std::max(int(divide_up(rows, kRows)) / panels_, 1);
         step_ = (4 * kPanel + rounds - 1) / rounds, left_ = panels ? rounds * panels_ : 0;
     }

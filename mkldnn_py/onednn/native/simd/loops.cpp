@@ -76,7 +76,8 @@ void activation_loop(char *const *arrays, const Axis &along, const Axis &rows, P
     for (int64_t row = 0; row < rows.size; ++row) {
         char *result = arrays[0] + row * rows.strides[0], *x = arrays[1] + row * rows.strides[1];
         if (to == sizeof(f4) && from == sizeof(f4))
-            each_vector(length, [&](int64_t i, int64_t n) { store(at<f4>(result) + i, function(load(at<f4>(x) + i, n)), n); });
+            each_vector(length,
+                        [&](int64_t i, int64_t n) { store(at<f4>(result) + i, function(load(at<f4>(x) + i, n)), n); });
         else
             for (int64_t i = 0; i < length; ++i) *at<f4>(result, i * to) = function(splat(*at<f4>(x, i * from)))[0];
     }
@@ -91,10 +92,25 @@ auto wrapping(T value) {
         return value;
 }
 
-#define UNARY(name, expression) struct name { template <class T> auto operator()(T x) const { return expression; } }
-#define BINARY(name, expression) struct name { template <class T> auto operator()(T a, T b) const { return expression; } }
-#define ACTIVATION(name, expression) \
-    struct name { Vec alpha, beta; ALWAYS_INLINE Vec operator()(Vec x) const { return expression; } }
+#define UNARY(name, expression)      \
+    struct name {                    \
+        template <class T>           \
+        auto operator()(T x) const { \
+            return expression;       \
+        }                            \
+    }
+#define BINARY(name, expression)          \
+    struct name {                         \
+        template <class T>                \
+        auto operator()(T a, T b) const { \
+            return expression;            \
+        }                                 \
+    }
+#define ACTIVATION(name, expression)                                     \
+    struct name {                                                        \
+        Vec alpha, beta;                                                 \
+        ALWAYS_INLINE Vec operator()(Vec x) const { return expression; } \
+    }
 
 BINARY(Add, wrapping(a) + wrapping(b));
 BINARY(Sub, wrapping(a) - wrapping(b));
@@ -103,14 +119,14 @@ BINARY(Div, a / b);
 BINARY(Power, std::pow(a, b));
 BINARY(Min, (a < b) | (a != a) ? a : b);
 BINARY(Max, (a > b) | (a != a) ? a : b);
-BINARY(PRelu, a * (a < 0 ? b : T(1)));
+BINARY(PRelu, a *(a < 0 ? b : T(1)));
 BINARY(Equal, a == b);
 BINARY(NotEqual, a != b);
 BINARY(GreaterOrEqual, a >= b);
 BINARY(Greater, a > b);
 BINARY(LessOrEqual, a <= b);
 BINARY(Less, a < b);
-BINARY(And, a && b);
+BINARY(And, a &&b);
 BINARY(Or, a || b);
 BINARY(Xor, !a != !b);
 
@@ -133,19 +149,19 @@ UNARY(Ceil, std::ceil(x));
 ACTIVATION(Relu, alpha[0] == 0 ? at_least(x, Vec{}) : x < 0 ? x * alpha : x);
 ACTIVATION(Clip, at_most(at_least(x, alpha), beta));
 ACTIVATION(Abs, absolute(x));
-ACTIVATION(Square, x * x);
-ACTIVATION(Linear, alpha * x + beta);
+ACTIVATION(Square, x *x);
+ACTIVATION(Linear, alpha *x + beta);
 ACTIVATION(Exp, exponential(x));
 ACTIVATION(Sigmoid, sigmoid(x));
 ACTIVATION(Tanh, hyperbolic_tangent(x));
-ACTIVATION(Swish, x * sigmoid(alpha * x));
+ACTIVATION(Swish, x *sigmoid(alpha *x));
 ACTIVATION(GeluErf, gelu(x));
-ACTIVATION(GeluTanh, x * sigmoid(x * (1.595769122f + 0.07135481627f * x * x)));
+ACTIVATION(GeluTanh, x *sigmoid(x * (1.595769122f + 0.07135481627f * x * x)));
 ACTIVATION(Elu, x < 0 ? alpha * exponential_less_one(at_most(x, Vec{})) : x);
-ACTIVATION(Softplus, softplus(alpha * x) / alpha);
+ACTIVATION(Softplus, softplus(alpha *x) / alpha);
 ACTIVATION(Mish, mish(x));
-ACTIVATION(HardSigmoid, at_most(at_least(alpha * x + beta, Vec{}), splat(1)));
-ACTIVATION(HardSwish, x * at_most(at_least(alpha * x + beta, Vec{}), splat(1)));
+ACTIVATION(HardSigmoid, at_most(at_least(alpha *x + beta, Vec{}), splat(1)));
+ACTIVATION(HardSwish, x *at_most(at_least(alpha *x + beta, Vec{}), splat(1)));
 
 struct Row {
     const char *signature;
@@ -159,29 +175,34 @@ struct Row {
 #define COMPARISON(name, Function)                                                                  \
     OF_TWO(name, Function, f4, f4), OF_TWO(name, Function, b1, f4), OF_TWO(name, Function, b1, i8), \
         OF_TWO(name, Function, b1, i4)
-#define CASTS_FROM(T, Function) \
-    OF_ONE("cast", Function, f4, T), OF_ONE("cast", Function, i8, T), OF_ONE("cast", Function, i4, T), OF_ONE("cast", IsTrue, b1, T)
+#define CASTS_FROM(T, Function)                                                                        \
+    OF_ONE("cast", Function, f4, T), OF_ONE("cast", Function, i8, T), OF_ONE("cast", Function, i4, T), \
+        OF_ONE("cast", IsTrue, b1, T)
 #define WHERE(T) {"where " #T " b1 " #T " " #T, where_loop<T>}
 #define APPLY(name, Function) {name " f4 f4", activation_loop<Function>}
 
+// clang-format off
 constexpr Row kLoops[] = {
-    ARITHMETIC("add", Add), ARITHMETIC("sub", Sub), ARITHMETIC("mul", Mul), ARITHMETIC("min", Min), ARITHMETIC("max", Max),
+    ARITHMETIC("add", Add), ARITHMETIC("sub", Sub), ARITHMETIC("mul", Mul),
+    ARITHMETIC("min", Min), ARITHMETIC("max", Max),
     OF_TWO("div", Div, f4, f4), OF_TWO("power", Power, f4, f4), OF_TWO("prelu", PRelu, f4, f4),
     COMPARISON("eq", Equal), COMPARISON("ne", NotEqual), COMPARISON("ge", GreaterOrEqual), COMPARISON("gt", Greater),
     COMPARISON("le", LessOrEqual), COMPARISON("lt", Less),
     OF_TWO("and", And, b1, b1), OF_TWO("or", Or, b1, b1), OF_TWO("xor", Xor, b1, b1), OF_ONE("not", Not, b1, b1),
     WHERE(f4), WHERE(i8), WHERE(i4), WHERE(b1),
-    CASTS_FROM(i8, Same), CASTS_FROM(i4, Same), CASTS_FROM(u1, Same), CASTS_FROM(b1, IsTrue), OF_ONE("cast", IsTrue, b1, f4),
-    OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("isnan", IsNaN, b1, f4),
-    OF_ONE("reciprocal", Reciprocal, f4, f4), OF_ONE("sqrt", Root, f4, f4), OF_ONE("log", Log, f4, f4),
-    OF_ONE("erf", Erf, f4, f4), OF_ONE("sin", Sin, f4, f4), OF_ONE("cos", Cos, f4, f4), OF_ONE("floor", Floor, f4, f4),
-    OF_ONE("ceil", Ceil, f4, f4), OF_ONE("log1p", Log1p, f4, f4),
+    CASTS_FROM(i8, Same), CASTS_FROM(i4, Same), CASTS_FROM(u1, Same), CASTS_FROM(b1, IsTrue),
+    OF_ONE("cast", IsTrue, b1, f4), OF_ONE("isnan", IsNaN, b1, f4),
+    OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("reciprocal", Reciprocal, f4, f4),
+    OF_ONE("erf", Erf, f4, f4), OF_ONE("sin", Sin, f4, f4), OF_ONE("cos", Cos, f4, f4),
+    OF_ONE("floor", Floor, f4, f4), OF_ONE("ceil", Ceil, f4, f4), OF_ONE("log1p", Log1p, f4, f4),
     // These have their names in activations.py. A network runs one that is missing here in NumPy.
     APPLY("relu", Relu), APPLY("clip", Clip), APPLY("abs", Abs), APPLY("square", Square), APPLY("linear", Linear),
-    APPLY("exp", Exp), APPLY("sigmoid", Sigmoid), APPLY("tanh", Tanh), APPLY("swish", Swish), APPLY("gelu_erf", GeluErf),
-    APPLY("gelu_tanh", GeluTanh), APPLY("hardsigmoid", HardSigmoid), APPLY("hardswish", HardSwish),
-    APPLY("elu", Elu), APPLY("soft_relu", Softplus), APPLY("mish", Mish), OF_ONE("round", Round, f4, f4),
+    APPLY("exp", Exp), APPLY("sigmoid", Sigmoid), APPLY("tanh", Tanh), APPLY("swish", Swish), APPLY("mish", Mish),
+    APPLY("gelu_erf", GeluErf), APPLY("gelu_tanh", GeluTanh), APPLY("elu", Elu), APPLY("soft_relu", Softplus),
+    APPLY("hardsigmoid", HardSigmoid), APPLY("hardswish", HardSwish),
+    OF_ONE("sqrt", Root, f4, f4), OF_ONE("log", Log, f4, f4), OF_ONE("round", Round, f4, f4),
 };
+// clang-format on
 
 }  // namespace
 

@@ -34,7 +34,8 @@ void pool_row(const Pooling &pooling, const Window &deep, const Window &high, co
             UNROLLED for (Vec &total : totals) total = splat(IsMax ? -kInfinity : 0);
             for (int64_t d = 0; d < deep.count; ++d)
                 for (int64_t h = 0; h < high.count; ++h) {
-                    const int64_t row = (deep.first + d * depth.dilation) * height.size + high.first + h * height.dilation;
+                    const int64_t row =
+                        (deep.first + d * depth.dilation) * height.size + high.first + h * height.dilation;
                     for (int64_t w = 0; w < wide.count; ++w) {
                         const float *from = x + (row * width.size + wide.first + w * width.dilation) * inner + at;
                         UNROLLED for (int k = 0; k < together; ++k) {
@@ -47,7 +48,8 @@ void pool_row(const Pooling &pooling, const Window &deep, const Window &high, co
                 store(result + at + k * kLanes, IsMax ? totals[k] : totals[k] / divisor, together > 1 ? kLanes : lanes);
         };
         int64_t at = 0;
-        for (; at + kTogether * kLanes <= inner; at += kTogether * kLanes) vectors(std::integral_constant<int, kTogether>(), at, kLanes);
+        for (; at + kTogether * kLanes <= inner; at += kTogether * kLanes)
+            vectors(std::integral_constant<int, kTogether>(), at, kLanes);
         for (; at < inner; at += kLanes) vectors(std::integral_constant<int, 1>(), at, inner - at);
     }
 }

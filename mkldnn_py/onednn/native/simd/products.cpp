@@ -21,11 +21,12 @@ void transpose_four(const float *from, int64_t from_stride, float *to) {
         rows[0] = Four{a[0], c[0], a[1], c[1]}, rows[1] = Four{a[2], c[2], a[3], c[3]};
         rows[2] = Four{b[0], d[0], b[1], d[1]}, rows[3] = Four{b[2], d[2], b[3], d[3]};
     }
-    UNROLLED for (int k = 0; k < 4; ++k) *reinterpret_cast<Four *>(to + k * kPanel) = rows[k];
+    UNROLLED for (int k = 0; k < 4; ++k) * reinterpret_cast<Four *>(to + k * kPanel) = rows[k];
 }
 
 // Copies a (depth, columns) matrix into panels, and fills the last with zeros.
-void pack(const float *matrix, int64_t row_stride, int64_t column_stride, int64_t depth, int64_t columns, float *panel) {
+void pack(const float *matrix, int64_t row_stride, int64_t column_stride, int64_t depth, int64_t columns,
+          float *panel) {
     for (int64_t first = 0; first < columns; first += kPanel, panel += depth * kPanel) {
         const float *from = matrix + first * column_stride;
         const int64_t width = std::min<int64_t>(kPanel, columns - first);
@@ -69,7 +70,9 @@ float to_probabilities(const Product &product, float *scores, const float *mask)
     Vec lanes = splat(-kInfinity);
     each_vector(product.columns, [&](int64_t at, int64_t count) {
         const Vec scaled = load(scores + at, count) * scale;
-        const Vec masked = scaled + (mask ? load(mask + at, count, -kInfinity) : count < kLanes ? load(kZeros, count, -kInfinity) : Vec{});
+        const Vec masked = scaled + (mask             ? load(mask + at, count, -kInfinity)
+                                     : count < kLanes ? load(kZeros, count, -kInfinity)
+                                                      : Vec{});
         store(scores + at, masked);  // a row has room for whole vectors
         lanes = at_least(lanes, masked);
     });
@@ -80,16 +83,19 @@ float to_probabilities(const Product &product, float *scores, const float *mask)
 }
 
 // Computes `rows` rows, from the packed matrices in `scratch`.
-void attend(const Product &product, float *const *at, int64_t rows, const float *keys, const float *values, float *scores) {
+void attend(const Product &product, float *const *at, int64_t rows, const float *keys, const float *values,
+            float *scores) {
     const int64_t stride = round_up(product.columns, kPanel) | kPanel, *strides = product.row_strides;
     float factors[kRowsAtOnce];
     multiply(at[kLeft], strides[kLeft], keys, rows, product.depth, product.columns, scores, stride);
     for (int64_t row = 0; row < rows; ++row)
-        factors[row] = to_probabilities(product, scores + row * stride, product.has_mask ? at[kMask] + row * strides[kMask] : nullptr);
+        factors[row] = to_probabilities(product, scores + row * stride,
+                                        product.has_mask ? at[kMask] + row * strides[kMask] : nullptr);
     multiply(scores, stride, values, rows, product.columns, product.value_columns, at[kResult], strides[kResult]);
     for (int64_t row = 0; row < rows; ++row) {
         float *result = at[kResult] + row * strides[kResult];
-        each_vector(product.value_columns, [&](int64_t i, int64_t n) { store(result + i, load(result + i, n) * factors[row], n); });
+        each_vector(product.value_columns,
+                    [&](int64_t i, int64_t n) { store(result + i, load(result + i, n) * factors[row], n); });
     }
 }
 
@@ -101,34 +107,37 @@ void run(const Product &product, float *const *arrays, float *scratch, int threa
     for (int axis = 0; axis < product.batch_rank; ++axis) matrices *= product.batch[axis].size;
     const double work = double(matrices) * product.rows * product.columns * (product.depth + product.value_columns);
     const int64_t at_once = product.columns > 512 ? kRowsAtOnce / 2 : kRowsAtOnce;
-    team::share_among(matrices * product.rows, int64_t(std::min(work, 1e15)), threads, [&](int thread, int64_t first, int64_t last) {
-        float *right = scratch + thread * scratch_floats(product);
-        float *values = right + product.depth * round_up(product.columns, kPanel);
-        float *scores = values + product.columns * round_up(product.value_columns, kPanel);
-        const float *packed_right = nullptr, *packed_values = nullptr;
-        for (int64_t rows; first < last; first += rows) {
-            const int64_t row = first % product.rows;
-            rows = tile::next_rows(std::min(product.rows - row, last - first), int(at_once));
-            float *at[kArrays];
-            for (int k = 0; k < kArrays; ++k) {
-                int64_t offset = k == kRight || k == kValues ? 0 : row * product.row_strides[k], rest = first / product.rows;
-                for (int axis = 0; rest; rest /= product.batch[axis++].size)
-                    offset += rest % product.batch[axis].size * product.batch[axis].strides[k];
-                at[k] = arrays[k] + offset;
-            }
-            if (std::exchange(packed_right, at[kRight]) != at[kRight])
-                pack(at[kRight], product.row_strides[kRight], product.column_strides[kRight], product.depth, product.columns, right);
-            if (!product.attends) {
-                multiply(at[kLeft], product.row_strides[kLeft], right, rows, product.depth, product.columns, at[kResult],
-                         product.row_strides[kResult]);
-                continue;
-            }
-            if (std::exchange(packed_values, at[kValues]) != at[kValues])
-                pack(at[kValues], product.row_strides[kValues], product.column_strides[kValues], product.columns,
-                     product.value_columns, values);
-            attend(product, at, rows, right, values, scores);
-        }
-    });
+    team::share_among(matrices * product.rows, int64_t(std::min(work, 1e15)), threads,
+                      [&](int thread, int64_t first, int64_t last) {
+                          float *right = scratch + thread * scratch_floats(product);
+                          float *values = right + product.depth * round_up(product.columns, kPanel);
+                          float *scores = values + product.columns * round_up(product.value_columns, kPanel);
+                          const float *packed_right = nullptr, *packed_values = nullptr;
+                          for (int64_t rows; first < last; first += rows) {
+                              const int64_t row = first % product.rows;
+                              rows = tile::next_rows(std::min(product.rows - row, last - first), int(at_once));
+                              float *at[kArrays];
+                              for (int k = 0; k < kArrays; ++k) {
+                                  int64_t offset = k == kRight || k == kValues ? 0 : row * product.row_strides[k],
+                                          rest = first / product.rows;
+                                  for (int axis = 0; rest; rest /= product.batch[axis++].size)
+                                      offset += rest % product.batch[axis].size * product.batch[axis].strides[k];
+                                  at[k] = arrays[k] + offset;
+                              }
+                              if (std::exchange(packed_right, at[kRight]) != at[kRight])
+                                  pack(at[kRight], product.row_strides[kRight], product.column_strides[kRight],
+                                       product.depth, product.columns, right);
+                              if (!product.attends) {
+                                  multiply(at[kLeft], product.row_strides[kLeft], right, rows, product.depth,
+                                           product.columns, at[kResult], product.row_strides[kResult]);
+                                  continue;
+                              }
+                              if (std::exchange(packed_values, at[kValues]) != at[kValues])
+                                  pack(at[kValues], product.row_strides[kValues], product.column_strides[kValues],
+                                       product.columns, product.value_columns, values);
+                              attend(product, at, rows, right, values, scores);
+                          }
+                      });
 }
 
 template void run<LANES>(const Product &, float *const *, float *, int) noexcept;

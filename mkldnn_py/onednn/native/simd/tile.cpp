@@ -15,7 +15,9 @@ constexpr int kVectorsPerPanel = kPanel / kLanes, kMostVectors = kColumns / kLan
 template <int Rows, int Vectors>
 void multiply_sized(const Tile &tile) {
     const FirstLanes last(tile.columns - (Vectors - 1) * kLanes);
-    const auto read = [&](const float *row, int v) { return v < Vectors - 1 ? load(row + v * kLanes) : last.load(row + v * kLanes); };
+    const auto read = [&](const float *row, int v) {
+        return v < Vectors - 1 ? load(row + v * kLanes) : last.load(row + v * kLanes);
+    };
     Vec sums[Rows][Vectors];
     if (tile.start)
         EACH_SUM sums[row][v] = read(tile.start + row * tile.start_stride, v);
@@ -23,11 +25,11 @@ void multiply_sized(const Tile &tile) {
         EACH_SUM sums[row][v] = Vec{};
 
     // These lines arrive while the sums are made.
-    UNROLLED for (int row = 0; row < Rows; ++row)
-        UNROLLED for (int v = 0; v < Vectors; v += kVectorsPerPanel) {
-            __builtin_prefetch(tile.result + row * tile.result_stride + v * kLanes, 1, 3);
-            if (tile.finish.residual) __builtin_prefetch(tile.finish.residual + row * tile.finish.residual_stride + v * kLanes, 0, 3);
-        }
+    UNROLLED for (int row = 0; row < Rows; ++row) UNROLLED for (int v = 0; v < Vectors; v += kVectorsPerPanel) {
+        __builtin_prefetch(tile.result + row * tile.result_stride + v * kLanes, 1, 3);
+        if (tile.finish.residual)
+            __builtin_prefetch(tile.finish.residual + row * tile.finish.residual_stride + v * kLanes, 0, 3);
+    }
 
     const float *panels = tile.panels;
     const int64_t panel_stride = tile.panel_stride, end = tile.left_offset + tile.depth;
@@ -39,8 +41,8 @@ void multiply_sized(const Tile &tile) {
         int64_t k = tile.left_offset;
         do {
             Vec right[Vectors];
-            UNROLLED for (int v = 0; v < Vectors; ++v)
-                right[v] = load(panels + v / kVectorsPerPanel * panel_stride + v % kVectorsPerPanel * kLanes);
+            UNROLLED for (int v = 0; v < Vectors; ++v) right[v] =
+                load(panels + v / kVectorsPerPanel * panel_stride + v % kVectorsPerPanel * kLanes);
             EACH_SUM sums[row][v] += left[row][k] * right[v];
             __builtin_prefetch(reinterpret_cast<const void *>(ahead), 0, 2);
             panels += kPanel, ahead += ahead_step;

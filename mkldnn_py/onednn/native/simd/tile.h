@@ -40,6 +40,8 @@ template <int Lanes>
 void multiply(const Tile &tile) noexcept;
 
 // Returns how many rows the next tile takes of those that are `left`, so that the last is not a sliver.
-inline constexpr int next_rows(int64_t left, int most) { return int(left <= most ? left : left < 2 * most ? (left + 1) / 2 : most); }
+inline constexpr int next_rows(int64_t left, int most) {
+    return int(left <= most ? left : left < 2 * most ? (left + 1) / 2 : most);
+}
 
 }  // namespace tile
