@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -25,7 +26,7 @@ def read(options: Sequence[str]) -> tuple[list[Array], dict[str, Array]]:
         try:
             loaded = np.load(path, mmap_mode="r")
             found = [(name, loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())
-        except (ValueError, EOFError, zipfile.BadZipFile):
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
             raise ArgumentError(f"{path}: it is not a .npy or .npz file of numbers, or is cut short") from None
         if name and len(found) == 1:
             found = [(name, found[0][1])]

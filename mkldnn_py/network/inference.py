@@ -7,7 +7,7 @@ import numpy as np
 
 from mkldnn_py.errors import ArgumentError, OutOfRangeError
 from mkldnn_py.network.blueprint import Blueprint, Node
-from mkldnn_py.network.ops import OPS
+from mkldnn_py.network.ops import OPS, windows
 from mkldnn_py.network.ops.operation import MISTAKES, phantom, require
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import limits
@@ -73,7 +73,11 @@ class Values:
             )
             forms = forms_of(node.op, inputs, node.attributes)[: len(node.outputs)]
             require(len(forms) == len(node.outputs), f"no more than {len(forms)} outputs")
-            is_known = set(unknown).issubset(operation.measured) and self._affords(forms, inputs)
+            is_known = (
+                set(unknown).issubset(operation.measured)
+                and _is_quick(node, forms, inputs)
+                and self._affords(forms, inputs)
+            )
             results = evaluate(node.op, inputs, node.attributes, forms) if is_known else forms
         except MISTAKES as error:
             raise failure(node, inputs, error) from None
@@ -93,6 +97,11 @@ class Values:
             return False
         self._room -= growth
         return True
+
+
+def _is_quick(node: Node, forms: Sequence[Array], inputs: Sequence[Any]) -> bool:
+    """Each result of a window op may read its whole input."""
+    return node.op not in windows.OPS or forms[0].size * inputs[0].size <= limits.FOLDED_WINDOWS
 
 
 def infer_all(blueprint: Blueprint, values: Values) -> list[Node]:

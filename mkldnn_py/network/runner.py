@@ -5,7 +5,7 @@ import os
 import statistics
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,10 +74,12 @@ class Network:
                 f"Network.run: input_feed must map names to arrays, not be a {type(input_feed).__name__}"
             )
         names = [port.name for port in self.outputs]
-        if isinstance(output_names, str) or any(name not in names for name in output_names or ()):
+        is_list = isinstance(output_names, Iterable) and not isinstance(output_names, str)
+        wanted = list(output_names) if is_list else [] if output_names is None else [None]  # type: ignore[arg-type]
+        if not all(isinstance(name, str) and name in names for name in wanted):
             raise ArgumentError(f"Network.run: output_names must be None or a list of {names}, not {output_names!r}")
         results = self._run(arguments.in_order(self.inputs, (), input_feed))
-        return [results[names.index(name)] for name in output_names] if output_names else results
+        return [results[names.index(name)] for name in wanted] if wanted else results
 
     def get_inputs(self) -> list[Port]:
         """Return `inputs` as ONNX Runtime's session does, with a ``name``, a ``type`` and a list for ``shape``."""

@@ -47,16 +47,21 @@ def read(artifact: Artifact, *, with_constants: bool = True) -> Blueprint:
         raise ArtifactError(f"{artifact.path}: it holds weights but no network; make one with `mkldnn-py compile`")
     constants: Any = dict(artifact) if with_constants else dict.fromkeys(artifact)
     try:
-        blueprint = _from_json(field(parts(artifact)[1].extensions, NETWORK, dict), constants)
-        for mistake in checks.wiring_mistakes(blueprint):
-            raise ArgumentError(mistake)
-        for node in checks.deciding_inputs(blueprint)[1]:
-            raise ArgumentError(f"the shapes of {node} depend on values")
-        for value in constants.values():
-            if value is not None and not isinstance(value, Tensor):
-                element_type(value.dtype.name)
+        return checked(field(parts(artifact)[1].extensions, NETWORK, dict), constants)
     except (ValueError, TypeError) as error:
         raise ArtifactError(f"{artifact.path}: its network is damaged, or needs a newer release: {error}") from None
+
+
+def checked(data: dict[str, Any], constants: dict[str, Any]) -> Blueprint:
+    """Return the blueprint that parsed JSON describes, or raise what is wrong with it."""
+    blueprint = _from_json(data, constants)
+    for mistake in checks.wiring_mistakes(blueprint):
+        raise ArgumentError(mistake)
+    for node in checks.deciding_inputs(blueprint)[1]:
+        raise ArgumentError(f"the shapes of {node} depend on values")
+    for value in constants.values():
+        if value is not None and not isinstance(value, Tensor):
+            element_type(value.dtype.name)
     return blueprint
 
 

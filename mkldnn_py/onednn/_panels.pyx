@@ -1,12 +1,13 @@
 """Our own f32 layers, which read weights in panels of 16 outputs. native/panels.h says why."""
 
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 cimport mkldnn_py.onednn._loops as loops
 cimport mkldnn_py.onednn._routine as routine
 
-from math import inf, prod
+from math import prod
 
 import numpy as np
 
@@ -138,7 +139,7 @@ cdef class PanelLayer(routine.Routine):
             epilogue.residual, epilogue.residual_stride = take("add", "full"), channels
         if steps and (steps[0].name == "clip" or steps[0][:2] == ("relu", 0)):
             step = steps.pop(0)
-            epilogue.clamps, epilogue.low, epilogue.high = True, step.alpha, step.beta if step.name == "clip" else inf
+            epilogue.clamps, epilogue.low, epilogue.high = True, step.alpha, step.beta if step.name == "clip" else INFINITY
         for index, step in enumerate(steps):
             operand = kNone if step.operand is None else operand_of(step)
             epilogue.steps[index] = Step(

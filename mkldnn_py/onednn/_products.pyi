@@ -5,4 +5,11 @@ from mkldnn_py.values.views import View
 
 @final
 class MatrixProduct(Routine):
-    def __new__(cls, views: list[View], scale: float = 1, zeroes_masked_rows: bool = False) -> Self: ...
+    def __new__(
+        cls,
+        views: list[View],
+        scale: float = 1,
+        mask_replaces: bool = False,
+        zeroes_masked_rows: bool = False,
+        zeroes_nan_rows: bool = False,
+    ) -> Self: ...

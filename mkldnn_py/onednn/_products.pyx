@@ -26,7 +26,9 @@ cdef extern from "products.h" namespace "products" nogil:
         int64_t column_strides[5]
         bint attends
         bint has_mask
+        bint mask_replaces
         bint zeroes_masked_rows
+        bint zeroes_nan_rows
         float scale
     int64_t scratch_floats(const Product& product)
     void run_product "FOR_THIS_CPU(products::run)"(const Product& product, float** arrays, float* scratch, int threads)
@@ -38,13 +40,14 @@ cdef class MatrixProduct(routine.Routine):
 
     `views` are those of the result, left, right, and then values and mask if there are any, in the order of its
     arguments. They have the same leading axes. The columns of the result, of left and of the mask lie side by side.
-    With `zeroes_masked_rows`, a query that sees no key gives zeros and not NaN.
+    The flags are those of the op Attend.
     """
 
     cdef Product product
     cdef int64_t starts[5]
 
-    def __cinit__(self, list views not None, float scale=1, bint zeroes_masked_rows=False):
+    def __cinit__(self, list views not None, float scale=1, bint mask_replaces=False, bint zeroes_masked_rows=False,
+                  bint zeroes_nan_rows=False):
         shapes = [integers(view.shape, "a shape", "matmul", 1, 2**31) for view in views]
         strides = [integers(view.strides, "strides", "matmul") for view in views]
         *batch, rows, depth = shapes[1]
@@ -68,7 +71,8 @@ cdef class MatrixProduct(routine.Routine):
         self.product.batch_rank, self.product.rows, self.product.depth = len(batch), rows, depth
         self.product.columns, self.product.value_columns = columns, width if len(views) > 3 else 0
         self.product.attends, self.product.has_mask = len(views) > 3, len(views) > 4
-        self.product.scale, self.product.zeroes_masked_rows = scale, zeroes_masked_rows
+        self.product.scale, self.product.mask_replaces = scale, mask_replaces
+        self.product.zeroes_masked_rows, self.product.zeroes_nan_rows = zeroes_masked_rows, zeroes_nan_rows
         self.scratch_size = 4 * scratch_floats(self.product) * self.threads
 
     cdef int run(self, void** pointers, char* scratch) noexcept nogil:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import json
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -97,6 +98,10 @@ def compile_network(
         for name, value in blueprint.constants.items()
     }
     extensions = {NETWORK: stored.to_json(blueprint)}
+    try:
+        stored.checked(json.loads(json.dumps(extensions[NETWORK])), blueprint.constants)
+    except (ValueError, TypeError) as error:
+        raise SourceError(f"the model cannot be stored as a network: {error}") from None
     writer.write(
         output,
         tensors,

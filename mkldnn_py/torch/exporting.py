@@ -1,5 +1,6 @@
 """Compile a torch model into a network, by way of ONNX."""
 
+import inspect
 import os
 import tempfile
 import warnings
@@ -48,7 +49,7 @@ def export(
     for name, module in model.named_modules():
         if module.training and isinstance(module, _DIFFER_IN_TRAINING):
             raise ArgumentError(f"export: {name or 'the model'} is in training mode; call model.eval() first")
-    kwargs = dict(example_inputs) if isinstance(example_inputs, Mapping) else {}
+    kwargs = _in_order(model, example_inputs) if isinstance(example_inputs, Mapping) else {}
     args = () if kwargs else tuple(example_inputs) if isinstance(example_inputs, (tuple, list)) else (example_inputs,)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         source, trial = os.path.join(folder, "model.onnx"), os.path.join(folder, "trial")
@@ -60,6 +61,13 @@ def export(
         compile_network(source, trial, **options)
         _require_agreement(Network(trial), arrays, _arrays(model(*_copied(args), **_copied(kwargs))))
         return compile_network(trial, path, isa=options.get("isa"), progress=progress)
+
+
+def _in_order(model: nn.Module, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Put keywords in the order of `forward`'s parameters, which is then that of the network's inputs."""
+    return {
+        name: keywords[name] for name in (*inspect.signature(model.forward).parameters, *keywords) if name in keywords
+    }
 
 
 def _copied(arguments: Any) -> Any:

@@ -27,4 +27,6 @@ PORTS: Final = 4096  # inputs of a network, and outputs
 SETTING_ELEMENTS: Final = 64  # of an input whose values may decide shapes
 FOLDED_VALUE_BYTES: Final = 16 << 20  # that folding may add for one node
 FOLDED_BYTES: Final = 256 << 20  # and for all
+FOLDED_WINDOWS: Final = 2**30  # the elements of a window op's input times those of its result
+RESIZED: Final = 2**24  # positions along an axis, each of which has a row in a table
 BINDING_BYTES: Final = 64 << 20  # about what the bindings of one network may hold

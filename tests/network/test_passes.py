@@ -3,9 +3,12 @@
 import math
 
 import numpy as np
+import onnx
 import pytest
 from building import Model
 from support import normal
+
+import mkldnn_py as mk
 
 pytestmark = pytest.mark.isa
 
@@ -134,3 +137,30 @@ def test_each_op_means_what_its_opset_says(rng):
     m, x = started(rng, 2, 3, 4, opset=11)
     m.values[y := m.Softmax(x, axis=1)] = (e := np.exp(m.values[x])) / e.sum((1, 2), keepdims=True)
     m.check(y, m.ReduceSum(x, axes=[1]), m.Unsqueeze(x, axes=[0]), *m.Split(x, axis=2, split=[1, 3], outputs=2))
+
+
+@pytest.mark.parametrize("fault", ["hidden by the mask", "zeroed by the guard"])
+def test_attention_drops_the_nan_that_its_graph_drops(rng, fault):
+    m, query = started(rng, 3, 4)
+    keys = m.input(normal(rng, 4, 5) * (np.arange(5) < 4))
+    scores = m.MatMul(query, m.Div(keys, m.ReduceL2(keys, [0])))
+    weights = m.Softmax(m.Where(np.arange(5) < 4, scores, -1e4) if fault == "hidden by the mask" else scores)
+    weights = m.Where(m.IsNaN(weights), 0.0, weights) if fault == "zeroed by the guard" else weights
+    y = m.MatMul(weights, m.input(normal(rng, 5, 2)))
+    assert np.isfinite(m.values[y]).all()
+    assert m.check(y)[1][-1].kernel == "attention"
+
+
+def test_a_matrix_that_many_products_share_is_stored_once(rng, tmp_path):
+    m, x = started(rng, 2, 3, 64)
+    matrix = m.constant(normal(rng, 64, 64) / 8)
+    for _ in range(6):
+        x = m.Tanh(m.Mul(m.MatMul(x, matrix), 0.9))
+    m.check(x)
+    onnx.save(m.proto(x), tmp_path / "model.onnx")
+    assert len(mk.compile_network(tmp_path / "model.onnx", tmp_path / "model.net").packed) == 1
+
+
+def test_a_residual_may_have_fewer_axes(rng):
+    m, x = started(rng, 1, 4, 5)
+    m.check(m.Add(m.Conv(x, normal(rng, 1, 4, 1)), m.Relu(m.input(normal(rng, 1, 5)))))

@@ -20,9 +20,9 @@ from mkldnn_py.values.views import CHANNELS_LAST, View, dense
 Forms = Sequence[Array]
 
 
-def _extent(view: View, axes: Sequence[int]) -> Shape:
-    """Return a dense view as (outer, length, inner), where `axes` lie next to each other and make the length."""
-    order = view.order
+def _extent(view: View, axes: Sequence[int], order: list[int] | None = None) -> Shape:
+    """Return a dense view as (outer, length, inner). `axes` make the length, and lie side by side in its `order`."""
+    order = order or view.order
     first, last = min(map(order.index, axes)), max(map(order.index, axes))
     sizes = [view.shape[axis] for axis in order]
     return math.prod(sizes[:first]), math.prod(sizes[first : last + 1]), math.prod(sizes[last + 1 :])
@@ -31,11 +31,12 @@ def _extent(view: View, axes: Sequence[int]) -> Shape:
 def reduce(b: StepBuilder, x: Located, axes: Sequence[int], statistic: str) -> Located:
     """Return a statistic over `axes`, which stay with the size 1."""
     x = b.compact(x)
-    for is_reduced, members in itertools.groupby(x.view.order, axes.__contains__):
+    order = x.view.order  # that of a partial result may differ, where an axis has got the size 1
+    for is_reduced, members in itertools.groupby(order, axes.__contains__):
         if is_reduced:
             run = list(members)
             result = b.new(x.view.dense_like(tuple(1 if axis in run else size for axis, size in enumerate(x.shape))))
-            b.run(statistic, Reduce(_extent(x.view, run), statistic), x, result)
+            b.run(statistic, Reduce(_extent(x.view, run, order), statistic), x, result)
             x, statistic = result, statistic.removesuffix("_square")
     return x
 

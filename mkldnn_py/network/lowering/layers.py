@@ -75,6 +75,7 @@ def _layer(
     residual = chain.residual
     if (
         residual is not None
+        and residual.shape == shape
         and b.may_overwrite(residual, x, bias, *chain.operands[1:])
         and residual.view.lies_like(view)
     ):

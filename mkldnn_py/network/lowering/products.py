@@ -27,9 +27,9 @@ def _matrices(b: StepBuilder, x: Located, shape: Shape, *, side_by_side: bool) -
     return x.seen_as(x.view.broadcast(shape))
 
 
-def _product(b: StepBuilder, result: Located, operands: list[Located], *options: Any) -> Located:
+def _product(b: StepBuilder, result: Located, operands: list[Located], **options: Any) -> Located:
     values = [result, *operands]
-    routine = MatrixProduct([x.view for x in values], *options)
+    routine = MatrixProduct([x.view for x in values], **options)
     b.run("attention" if options else "matmul", routine, *[x.buffer for x in values])
     return result
 
@@ -104,7 +104,7 @@ def _attend(
     mask: Located | None = None,
     *,
     scale: float,
-    zeroes_masked_rows: int = 0,
+    **flags: int,
 ) -> Located | None:
     if query.dtype != F32:
         return None
@@ -117,9 +117,7 @@ def _attend(
         operands.append(_matrices(b, mask, (*batch, rows, keys.shape[-1]), side_by_side=True))
     # Heads that lie side by side in the queries do so in the result, where joining them then takes no copy.
     view = operands[0].view.dense_like(shape)
-    return _product(
-        b, b.new(view if view.strides[-1] == 1 else dense(shape)), operands, scale, bool(zeroes_masked_rows)
-    )
+    return _product(b, b.new(view if view.strides[-1] == 1 else dense(shape)), operands, scale=scale, **flags)
 
 
 def _attention(

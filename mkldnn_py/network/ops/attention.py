@@ -26,10 +26,25 @@ def _probabilities(scores: Array, zeroes_masked_rows: int) -> Array:
 
 
 def _attend(
-    query: Array, keys: Array, values: Array, mask: Array | None = None, *, scale: float, zeroes_masked_rows: int = 0
+    query: Array,
+    keys: Array,
+    values: Array,
+    mask: Array | None = None,
+    *,
+    scale: float,
+    mask_replaces: int = 0,
+    zeroes_masked_rows: int = 0,
+    zeroes_nan_rows: int = 0,
 ) -> Any:
-    """The keys are transposed already, and the mask is added."""
-    return _probabilities(query @ keys * scale + (0 if mask is None else mask), zeroes_masked_rows) @ values
+    """The keys are transposed already. The mask is added, or else it replaces a score wherever it is not 0.
+
+    A query's probabilities may be zeroed if it sees no key, or if they are NaN for any reason.
+    """
+    scores = query @ keys * scale
+    if mask is not None:
+        scores = np.where(mask == 0, scores, mask) if mask_replaces else scores + mask
+    weights = _probabilities(scores, zeroes_masked_rows)
+    return (np.where(np.isnan(weights), 0, weights) if zeroes_nan_rows else weights) @ values
 
 
 def _attend_form(query: Array, keys: Array, values: Array, mask: Array | None = None, **attributes: Any) -> Array:

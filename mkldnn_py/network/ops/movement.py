@@ -93,20 +93,17 @@ def _pad(
     x: Array, pads: Array, value: Array | None = None, axes: Array | None = None, *, mode: str = "constant"
 ) -> Any:
     widths = pad_widths(x.ndim, pads, axes)
-    cuts = [(max(-before, 0), max(-after, 0)) for before, after in widths]
-
-    def cut(array: Array) -> Array:
-        return array[
-            tuple(slice(before, size - after) for size, (before, after) in zip(array.shape, cuts, strict=True))
-        ]
-
     if not x.ndim:
         return x
+    sides = list(zip(x.shape, widths, strict=True))
+    kept = x[tuple(slice(max(-before, 0), max(size + min(after, 0), 0)) for size, (before, after) in sides)]
     if mode != "constant":
-        return np.pad(cut(x), np.maximum(widths, 0), mode)  # type: ignore[call-overload]
-    return cut(
-        np.pad(x, np.maximum(widths, 0), constant_values=value.reshape(()) if value is not None and value.size else 0)
-    )
+        return np.pad(kept, np.maximum(widths, 0), mode)  # type: ignore[call-overload]
+    filler = value.reshape(()) if value is not None and value.size else 0
+    result = np.full([size + sum(pair) for size, pair in sides], filler, x.dtype)
+    starts = [max(before, 0) for before, _ in widths]
+    result[tuple(slice(start, start + size) for start, size in zip(starts, kept.shape, strict=True))] = kept
+    return result
 
 
 def _pad_form(

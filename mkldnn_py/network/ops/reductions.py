@@ -144,7 +144,7 @@ OPS: dict[str, Operation] = {
     "ReduceMax": _reduction(lambda x, axes: x.max(axes, initial=extremes(x.dtype)[0])),
     "ReduceMin": _reduction(lambda x, axes: x.min(axes, initial=extremes(x.dtype)[1])),
     "ReduceL1": _reduction(lambda x, axes: abs(x).sum(axes)),
-    "ReduceL2": _reduction(lambda x, axes: np.sqrt(np.square(x).sum(axes))),
+    "ReduceL2": _reduction(lambda x, axes: np.sqrt(np.square(x, dtype=np.float64).sum(axes))),
     "ReduceSumSquare": _reduction(lambda x, axes: np.square(x).sum(axes)),
     "ReduceLogSum": _reduction(lambda x, axes: np.log(x.sum(axes))),
     "ReduceLogSumExp": _reduction(_log_sum_exp),

@@ -8,6 +8,7 @@ import numpy as np
 
 from mkldnn_py.network.ops.operation import Operation, axes_of, integers_of, is_float, phantom, require, widened
 from mkldnn_py.network.ops.reductions import extremes
+from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array, Shape
 
 _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
@@ -66,6 +67,10 @@ def _stretches(
             for size, factor in zip(old, factors, strict=True)
         ]
     require(all(before or not after for before, after in zip(old, new, strict=True)), "elements to resize")
+    require(
+        all(after <= max(before, limits.RESIZED) for before, after in zip(old, new, strict=True)),
+        f"to stretch no axis past {limits.RESIZED:,}",
+    )
     return list(map(Stretch, chosen, old, new, factors, *region.tolist()))
 
 

@@ -8,8 +8,6 @@ from mkldnn_py.network.blueprint import Node
 from mkldnn_py.network.ops.operation import F32
 from mkldnn_py.network.passes.rewriting import Wiring, either_order
 
-_SWAMPS_ANY_SCORE = -1e30  # adding so much is the same as replacing a score by it
-
 
 def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
     """Replace the second product by an Attend."""
@@ -28,7 +26,11 @@ def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
         (query_scale, query), (key_scale, keys) = (_unscaled(wiring, name) for name in product.inputs)
         if min(forms[name].ndim for name in (query, keys, node.inputs[1])) >= 2:
             left = [each for each in made if not wiring.values.infer(each)]
-            attributes = {"scale": scale * query_scale * key_scale, "zeroes_masked_rows": int(bool(guarded))}
+            attributes = {
+                "scale": scale * query_scale * key_scale,
+                "mask_replaces": bool(made),
+                "zeroes_nan_rows": bool(guarded),
+            }
             return [*left, Node("Attend", node.name, (query, keys, node.inputs[1], mask), node.outputs, attributes)]
     return None
 
@@ -44,14 +46,14 @@ def _without_nan_guard(wiring: Wiring, name: str) -> str | None:
 
 
 def _maskings(wiring: Wiring, name: str) -> list[tuple[str, str, list[Node]]]:
-    """Return the ways to see `name` as scores plus a mask, each with the nodes that would make the mask."""
+    """Return the ways to see `name` as scores and a mask. One that replaces scores comes with its node."""
     node = wiring.private_maker(name, "Add", "Where")
     if node is None:
         return [(name, "", [])]
     if node.op == "Add":
         return [(scores, mask, []) for scores, mask in either_order(node)]
     for kept, filled in ((1, 2), (2, 1)):
-        if (fill := wiring.number(node.inputs[filled])) is not None and fill <= _SWAMPS_ANY_SCORE:
+        if wiring.number(node.inputs[filled]):
             inputs, mask = list(node.inputs), wiring.new_name(name)
             inputs[kept] = wiring.new_constant("zero", np.zeros((), F32))
             return [(node.inputs[kept], mask, [node._replace(inputs=tuple(inputs), outputs=(mask,))])]

@@ -15,7 +15,7 @@ def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
     if matrix is None or matrix.ndim != 2 or matrix.dtype != F32:
         return None
     x, given = node.inputs[0], node.attributes
-    weight = node.inputs[1] if given.get("transB") else wiring.new_constant(node.inputs[1], matrix.T)
+    weight = node.inputs[1] if given.get("transB") else wiring.transposed(node.inputs[1])
     if node.op == "MatMul":
         return [Node("Linear", node.name, (x, weight), node.outputs, {})]
     term, beta = wiring.values.known.get(node.input(2)), given.get("beta", 1.0)

@@ -23,6 +23,7 @@ class Wiring:
         self._taken = {*taken, *values.forms, *(name for node in nodes for name in node.outputs)}
         self._numbers = itertools.count()
         self._makers: dict[str, Node] = {}
+        self._transposes: dict[str, str] = {}
         self.readers: collections.Counter[str] = collections.Counter()
 
     def rewrite(self, rule: "Callable[[Wiring, Node], Sequence[Node] | str | None]") -> None:
@@ -83,6 +84,12 @@ class Wiring:
         """Add a constant, and return its name."""
         self.values.learn(name := self.new_name(like), value)
         return name
+
+    def transposed(self, name: str) -> str:
+        """Return the name of a constant's transpose, which all that ask for it share."""
+        if name not in self._transposes:
+            self._transposes[name] = self.new_constant(name, self.values.known[name].T)
+        return self._transposes[name]
 
 
 def either_order(node: Node) -> list[tuple[str, str]]:

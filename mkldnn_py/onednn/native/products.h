@@ -22,7 +22,9 @@ struct Product {
     BatchAxis batch[kMaxBatchAxes];
     int64_t rows, depth, columns, value_columns;
     int64_t row_strides[kArrays], column_strides[kArrays];
-    bool attends, has_mask, zeroes_masked_rows;
+    bool attends, has_mask;
+    bool mask_replaces;  // a score, unless it is 0 there; else it is added
+    bool zeroes_masked_rows, zeroes_nan_rows;
     float scale;
 };
 

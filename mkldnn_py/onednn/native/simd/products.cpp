@@ -70,16 +70,17 @@ float to_probabilities(const Product &product, float *scores, const float *mask)
     Vec lanes = splat(-kInfinity);
     each_vector(product.columns, [&](int64_t at, int64_t count) {
         const Vec scaled = load(scores + at, count) * scale;
-        const Vec masked = scaled + (mask             ? load(mask + at, count, -kInfinity)
-                                     : count < kLanes ? load(kZeros, count, -kInfinity)
-                                                      : Vec{});
+        const Vec given = load(mask ? mask + at : kZeros, count, -kInfinity);
+        const Vec masked = product.mask_replaces ? (given == 0 ? scaled : given) : scaled + given;
         store(scores + at, masked);  // a row has room for whole vectors
         lanes = at_least(lanes, masked);
     });
     const float largest = across_lanes(lanes, at_least);
     const bool is_empty = largest == -kInfinity && product.zeroes_masked_rows;
     const float sum = shifted_exponentials(scores, scores, round_up(product.columns, kLanes), is_empty ? 0 : largest);
-    return is_empty ? 0 : 1 / sum;
+    if (!(sum != sum ? product.zeroes_nan_rows : is_empty)) return 1 / sum;
+    std::fill_n(scores, product.columns, 0.f);
+    return 0;
 }
 
 // Computes `rows` rows, from the packed matrices in `scratch`.
