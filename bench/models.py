@@ -10,15 +10,18 @@ from typing import Any
 import processes
 from harness import Row, race
 
-sys.path += [str(processes.BENCH.parent / folder) for folder in ("tests", "tests/pytorch")]
+sys.path += [str(processes.BENCH.parent / folder) for folder in ("tests", "tests/pytorch", "tests/network")]
 warnings.filterwarnings("ignore", module="torch")
 IMAGE = (1, 3, 224, 224)
+DROP_IN_TARGETS = {
+    "MobileNetV2": 1.7,
+    **dict.fromkeys(("microsoft/resnet-50", "google/vit-base-patch16-224", "depthwise", "unet", "video", "audio"), 1),
+}
 
 
 def build(name: str) -> tuple[Any, Any]:
     """Return a model and its input."""
     import nets
-    import resnet50
     import torch
 
     torch.set_grad_enabled(False)
@@ -27,8 +30,10 @@ def build(name: str) -> tuple[Any, Any]:
 
         transformers.logging.disable_progress_bar()
         return transformers.AutoModelForImageClassification.from_pretrained(name).eval(), torch.randn(IMAGE)
-    if name == "ResNet-50":
-        return resnet50.pretrained(), torch.randn(IMAGE)
+    if name not in nets.NETS:
+        import real_models
+
+        return real_models.MODELS[name][0]().eval(), torch.randn(IMAGE)
     make, shape = nets.NETS[name]
     return nets.ready(make()), torch.randn(*shape[:2], *[size * (2, 4, 40)[5 - len(shape)] for size in shape[2:]])
 
@@ -48,21 +53,19 @@ def contender(name: str, route: str) -> Callable[[], object]:
         torch.jit.enable_onednn_fusion(True)
         return partial(torch.jit.freeze(torch.jit.trace(model, x)), x)
     return partial(
-        model if route == "eager" else to_mkldnn(model, example_inputs=(x,) if route == "fused" else None), x
+        model if route == "eager" else to_mkldnn(model, example_inputs=(x,) if route == "example" else None), x
     )
 
 
 def drop_in() -> Iterator[Row]:
-    routes = ("fused", "layers", "eager", "torch.utils.mkldnn")
-    fused, layers, eager, theirs = race([partial(contender, "ResNet-50", route) for route in routes])
-    yield Row("`to_mkldnn`, ResNet-50, fused", "`torch.utils.mkldnn`", fused, theirs, 1.25)
-    yield Row("`to_mkldnn`, ResNet-50, fused", "eager", fused, eager, 1.3)
-    yield Row("`to_mkldnn`, ResNet-50, no example", "eager", layers, eager, 1)
-    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224", "depthwise", "unet", "video", "audio"):
-        fused, layers, eager = race([partial(contender, name, route) for route in routes[:3]], 9)
-        label = name if "/" in name else f"small {name} net"
-        yield Row(f"`to_mkldnn`, {label}, fused", "eager", fused, eager, 1)
-        yield Row(f"`to_mkldnn`, {label}, no example", "eager", layers, eager, 1)
+    routes = ("example", "no example", "eager", "torch.utils.mkldnn")
+    example, ours, eager, theirs = race([partial(contender, "ResNet-50", route) for route in routes])
+    yield Row("`to_mkldnn`, ResNet-50", "`torch.utils.mkldnn`", ours, theirs, 1.25)
+    yield Row("`to_mkldnn`, ResNet-50", "eager", ours, eager, 1.3)
+    yield Row("The same, with an example", "eager", example, eager, 1.3)
+    for name, target in DROP_IN_TARGETS.items():
+        ours, eager = race([partial(contender, name, route) for route in routes[1:3]])
+        yield Row(f"`to_mkldnn`, {f'small {name} net' if name.isalpha() else name}", "eager", ours, eager, target)
 
 
 def compiling() -> Iterator[Row]:

@@ -6,7 +6,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_DROPIN = ("convert", "copying", "eligibility", "fusion", "modules", "patterns", "persistence", "reports")
 # Each old module, and those that now hold its contents.
 MOVED: dict[str, tuple[str, ...]] = {
     **{name: (f"values.{name}",) for name in ("casts", "dtypes", "limits", "notation", "text")},
@@ -16,7 +15,9 @@ MOVED: dict[str, tuple[str, ...]] = {
     "kernels": ("values.post_op", "onednn.problem", "onednn.layouts", "onednn.kernels"),
     "record": ("values.record", "values.role", "values.scales"),
     "strict_json": ("artifact.strict_json",),
-    **{f"torch.{name}": (f"torch.dropin.{name}",) for name in (*_DROPIN, "snapshots", "tracing")},
+    **{f"torch.{name}": (f"torch.dropin.{name}",) for name in ("convert", "persistence", "reports")},
+    **{f"torch.{name}": (f"torch.dropin.{name}", "torch.dropin.folded_models") for name in ("copying", "modules")},
+    "torch.fusion": ("torch.dropin.folded_models",),
     **{f"torch.{name}": (f"torch.backend.{name}",) for name in ("compiler", "lowering")},
 }
 RENAMED = {

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mkldnn_py.onednn import kernels, panels
-from mkldnn_py.onednn._loops import Copy, Elementwise, Fill
+from mkldnn_py.onednn._loops import Copy, Elementwise, Fill, has_loop
+from mkldnn_py.onednn._panels import Pointwise, fusable
 from mkldnn_py.onednn._routine import Routine
 from mkldnn_py.onednn.choice import Choice, LayerCall, choose, choose_as_stored
 from mkldnn_py.onednn.layouts import placement
@@ -79,7 +80,12 @@ def _around_kernel(choice: Choice, weight: Shape, role: Role, call: LayerCall, d
     bias = [Place(_BIAS)] if call.bias or is_ours else []
     sequence.add(kernel, source, Place(_WEIGHTS), *bias, Place(_DST), *filter(None, operands[: choice.fused]))
     _add_steps(
-        sequence, call.post_ops[choice.fused :], operands[choice.fused :], dense(dst, call.dst_layout), Place(_DST)
+        sequence,
+        call.post_ops[choice.fused :],
+        operands[choice.fused :],
+        dense(dst, call.dst_layout),
+        Place(_DST),
+        call.panels_first,
     )
     place = placement(choice.desc, role.groups, role.geometry.transposed)
     return Prepared(sequence.finish(), call, choice.src_type, choice, place)
@@ -89,6 +95,16 @@ def steps_alone(post_ops: tuple[PostOp, ...], dst: Shape) -> Routine:
     """Return a routine that applies `post_ops` to a channels-last result. It takes that, then their operands."""
     sequence, operands = _start(post_ops, first_operand=1)
     _add_steps(sequence, post_ops, operands, dense(dst, CHANNELS_LAST), Place(0))
+    return sequence.finish()
+
+
+def steps_in_one_pass(post_ops: tuple[PostOp, ...], dst: Shape) -> Routine:
+    """Return a routine like `steps_alone`'s that keeps NaN. It takes a source, the result, and the operands."""
+    sequence, operands = _start(post_ops, first_operand=2)
+    source, result, count, channels = Place(0), Place(1), fusable(post_ops), dst[1]
+    kernel = Pointwise((math.prod(dst) // channels, channels, 1, 1), [], (channels, channels), False, post_ops[:count])
+    sequence.add(kernel, source, source, source, result, *filter(None, operands[:count]))
+    _add_steps(sequence, post_ops[count:], operands[count:], dense(dst, CHANNELS_LAST), result, keeps_nan=True)
     return sequence.finish()
 
 
@@ -145,11 +161,18 @@ def _start(
 
 
 def _add_steps(
-    sequence: SequenceBuilder, steps: tuple[PostOp, ...], operands: list[Place | None], result: View, at: Place
+    sequence: SequenceBuilder,
+    steps: tuple[PostOp, ...],
+    operands: list[Place | None],
+    result: View,
+    at: Place,
+    keeps_nan: bool = False,
 ) -> None:
     """Apply `steps` to the result `at` a place, in place."""
     for step, operand in zip(steps, operands, strict=True):
-        if operand is None:
+        if operand is None and keeps_nan and has_loop(step.name, _FLOATS[:2]):
+            sequence.add(Elementwise(step.name, [result] * 2, _FLOATS[:2], step.alpha, step.beta), at, at)
+        elif operand is None:
             sequence.add(kernels.activation(step, math.prod(result.shape)), at, at)
         else:
             target, other = _views(step, result)

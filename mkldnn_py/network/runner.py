@@ -75,7 +75,7 @@ class Network:
             )
         names = [port.name for port in self.outputs]
         is_list = isinstance(output_names, Iterable) and not isinstance(output_names, str)
-        wanted = list(output_names) if is_list else [] if output_names is None else [None]  # type: ignore[arg-type]
+        wanted: list[Any] = list(output_names) if is_list else [] if output_names is None else [None]  # type: ignore[arg-type]
         if not all(isinstance(name, str) and name in names for name in wanted):
             raise ArgumentError(f"Network.run: output_names must be None or a list of {names}, not {output_names!r}")
         results = self._run(arguments.in_order(self.inputs, (), input_feed))

@@ -4,6 +4,7 @@ from typing import Any, Self, final
 import numpy as np
 
 from mkldnn_py.onednn._routine import Routine
+from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.views import View
 
 @final
@@ -21,3 +22,6 @@ class Elementwise(Routine):
     ) -> Self: ...
 
 def has_loop(name: str, dtypes: Sequence[np.dtype[Any]]) -> bool: ...
+def normalizing(
+    weight: Array | None, bias: Array | None, mean: Array, variance: Array, epsilon: float
+) -> tuple[Array, Array]: ...

@@ -59,6 +59,7 @@ cdef extern from "panels.h" namespace "panels" nogil:
     void convolve "FOR_THIS_CPU(panels::convolve)"(const Layer&, float** arguments, char* scratch, int threads)
     void convolve_depthwise "FOR_THIS_CPU(panels::convolve_depthwise)"(const Layer&, float** arguments, int threads)
     void add_overlaps "FOR_THIS_CPU(panels::add_overlaps)"(const Layer&, float** arguments, int threads)
+    void apply_steps "FOR_THIS_CPU(panels::apply_steps)"(const Layer&, float** arguments, int threads)
 
 cdef object F32 = np.dtype(np.float32)
 
@@ -139,7 +140,8 @@ cdef class PanelLayer(routine.Routine):
             epilogue.residual, epilogue.residual_stride = take("add", "full"), channels
         if steps and (steps[0].name == "clip" or steps[0][:2] == ("relu", 0)):
             step = steps.pop(0)
-            epilogue.clamps, epilogue.low, epilogue.high = True, step.alpha, step.beta if step.name == "clip" else INFINITY
+            epilogue.clamps, epilogue.low = True, step.alpha
+            epilogue.high = step.beta if step.name == "clip" else INFINITY
         for index, step in enumerate(steps):
             operand = kNone if step.operand is None else operand_of(step)
             epilogue.steps[index] = Step(
@@ -186,4 +188,20 @@ cdef class Overlaps(PanelLayer):
 
     cdef int run(self, void** pointers, char* scratch) noexcept nogil:
         add_overlaps(self.layer, <float**>pointers, self.threads)
+        return 0
+
+
+@cython.final
+cdef class Pointwise(PanelLayer):
+    """The post-ops alone, in one pass. It has no axes, and one channel in each group."""
+
+    def __cinit__(self, channels, list axes, *others):
+        if axes or (self.layer.inputs, self.layer.outputs) != (1, 1):
+            raise ArgumentError("steps alone take no axes, and one channel in each group")
+
+    def weight_count(self, groups, inputs, outputs, taps):
+        return 0
+
+    cdef int run(self, void** pointers, char* scratch) noexcept nogil:
+        apply_steps(self.layer, <float**>pointers, self.threads)
         return 0

@@ -32,7 +32,7 @@ class LayerCall(NamedTuple):
     src_layout: int = CHANNELS_LAST
     dst_layout: int = CHANNELS_LAST  # and that of full-size operands
     pad_value: int = 0  # kernels pad with 0, so any other must be put around the input first
-    panels_first: bool = False  # whether our own kernels come before oneDNN's, where both take the weight
+    panels_first: bool = False  # our own kernels come first, and no step runs in oneDNN that could lose a NaN
     pitches: Shape = (0, 0)  # for those alone: the floats between two positions of a source or a destination with gaps
 
 
@@ -132,12 +132,15 @@ class _Search:
     def _reading(self, wanted: object, choices: Iterable[Choice]) -> Iterator[Choice]:
         return (choice for choice in choices if self._place(choice.desc) == wanted)
 
+    def _may_fuse(self, step: PostOp) -> bool:
+        return step.is_fusable and (not self.call.panels_first or step.name in ("add", "sub", "mul", "div", "sum"))
+
     def _ways(self, problem: Problem, slow: bool = False, offered: MemoryDesc | None = None) -> Iterator[Choice]:
         """Yield the ways to run `problem`: fusing the most first, and without padding the input before with."""
         variants = [problem]
         if not problem.transposed and any(map(any, problem.padding)):
             variants = [padded_first(problem)] if self.call.pad_value else [problem, padded_first(problem)]
-        leading = list(itertools.takewhile(lambda step: step.is_fusable, problem.post_ops[:_MAX_FUSED]))
+        leading = list(itertools.takewhile(self._may_fuse, problem.post_ops[:_MAX_FUSED]))
         for count, variant in itertools.product(range(0 if slow else len(leading), -1, -1), variants):
             for request, desc in kernels.candidates(variant._replace(post_ops=problem.post_ops[:count])):
                 if slow or not kernels.is_reference(request.kernel):

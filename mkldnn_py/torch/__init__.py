@@ -5,11 +5,13 @@ from mkldnn_py.errors import import_extra
 import_extra("torch", "torch", "mkldnn_py.torch")
 
 from mkldnn_py.tensor import from_dense as dense_to_mkldnn
+from mkldnn_py.torch import aten
 from mkldnn_py.torch.backend.compiler import backend, explain
 from mkldnn_py.torch.dropin.convert import to_mkldnn
 from mkldnn_py.torch.dropin.modules import FoldedBatchNorm, PackedLayer
 from mkldnn_py.torch.dropin.persistence import load, save
 from mkldnn_py.torch.dropin.reports import report
+from mkldnn_py.torch.dropin.tensor import MkldnnTensor
 from mkldnn_py.torch.exporting import export
 from mkldnn_py.torch.tensors import mkldnn_to_dense, to_torch_dtype
 from mkldnn_py.weights import (
@@ -25,7 +27,9 @@ mkldnn_reorder_conv3d_weight = reorder_conv3d_weight
 
 __all__ = [
     "FoldedBatchNorm",
+    "MkldnnTensor",
     "PackedLayer",
+    "aten",
     "backend",
     "dense_to_mkldnn",
     "explain",

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from mkldnn_py.errors import ArgumentTypeError
 from mkldnn_py.onednn import _dlpack
-from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor, to_dense
 from mkldnn_py.values.dtypes import Array, DataType, to_data_type
 
@@ -37,11 +35,20 @@ def borrow(tensor: torch.Tensor) -> Array:
     return _dlpack.from_capsule(to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor), "a tensor")
 
 
-def mkldnn_to_dense(tensor: Tensor, dtype: object = None, masked_grad: bool | None = None) -> torch.Tensor:
-    """Return a Tensor as a dense torch tensor, as ATen's function does; `masked_grad` is ignored there too.
+def mkldnn_to_dense(
+    tensor: Tensor | torch.Tensor, dtype: object = None, masked_grad: bool | None = None
+) -> torch.Tensor:
+    """Return a tensor, ours or torch's, as a dense torch tensor. As in ATen, `masked_grad` is ignored.
 
     A quantized Tensor gives a quantized torch tensor with its scales, or its real values if `dtype` is a float type.
     """
+    if isinstance(tensor, torch.Tensor):
+        dense = tensor.to_dense()
+        if dtype is None or to_data_type(dtype) is to_data_type(dense.dtype) is not DataType.undef:
+            return dense
+        return (dense.dequantize() if dense.is_quantized else dense).to(
+            dtype if isinstance(dtype, torch.dtype) else to_torch_dtype(dtype)
+        )
     values = from_array(to_dense(tensor, dtype if getattr(tensor, "quantization", None) is None else None))
     if tensor.quantization is None:
         return values
@@ -69,18 +76,6 @@ def is_channels_last(value: Any) -> bool:
             return False
         least = strides[axis] * shape[axis]
     return True
-
-
-def in_format(value: torch.Tensor, channels_last: bool) -> torch.Tensor:
-    """Return `value` in the channels-last or the contiguous format, with the strides that torch would give it."""
-    memory_format = CHANNELS_LAST.get(value.ndim) if channels_last else None
-    if memory_format is not None:
-        return value.contiguous(memory_format=memory_format)
-    if value.is_contiguous():
-        return value.view(-1).view(value.shape) if 1 in value.shape else value
-    if value.dtype is not torch.float32 or value.requires_grad or type(value) is not torch.Tensor:
-        return value.contiguous()
-    return torch.from_numpy(contiguous(np.asarray(value.numpy())))
 
 
 def agree(actual: list[torch.Tensor], expected: list[torch.Tensor], tolerance: float) -> bool:

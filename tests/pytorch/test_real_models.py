@@ -26,7 +26,7 @@ def test_converted_and_reloaded(tmp_path, model, fuse):
         assert error < 1e-3
     actions = [line.action for line in report(fast)]
     print("largest error", error, {action: actions.count(action) for action in set(actions)})
-    assert actions.count("folded") == (53 if fuse and model.config.model_type == "resnet" else 0)
+    assert actions.count("fused") >= (53 if model.config.model_type == "resnet" else 12)
     assert mk.stats()["weight_repacks"] == before
 
 

@@ -59,4 +59,8 @@ void convolve_depthwise(const Layer &layer, float *const *arguments, int threads
 template <int Lanes>
 void add_overlaps(const Layer &layer, float *const *arguments, int threads) noexcept;
 
+// The epilogue alone, on a source that has one channel in each group. The result may be the source.
+template <int Lanes>
+void apply_steps(const Layer &layer, float *const *arguments, int threads) noexcept;
+
 }  // namespace panels

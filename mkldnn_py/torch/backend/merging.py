@@ -9,8 +9,7 @@ from torch import fx
 
 from mkldnn_py.graph import LogicalTensor
 from mkldnn_py.onednn import kernels
-from mkldnn_py.torch import folding
-from mkldnn_py.torch.backend import lowering
+from mkldnn_py.torch.backend import folding, lowering
 from mkldnn_py.torch.backend.lowering import Lowering, Unmapped, shape_of
 
 aten = torch.ops.aten

@@ -1,38 +1,59 @@
 """`to_mkldnn`."""
 
-from collections import Counter
-from typing import Any
+import collections
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
-from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error
-from mkldnn_py.torch import folding
-from mkldnn_py.torch.dropin import copying, eligibility, example_run, modules, patterns, tracing
-from mkldnn_py.torch.dropin.fusion import FusedForward
-from mkldnn_py.torch.dropin.modules import KINDS, FoldedBatchNorm, PackedLayer, SharedWeight
+from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
+from mkldnn_py.torch.dropin import calls, copying, example_run, folded_models
+from mkldnn_py.torch.dropin.layer_rules import GEOMETRY_NAMES, LayerUse, is_plain
+from mkldnn_py.torch.dropin.modules import PACKED_CLASSES, FoldedBatchNorm, geometry_of, kind_of
+from mkldnn_py.torch.dropin.packed_value import PackedValue, pack
 from mkldnn_py.torch.dropin.reports import ATTRIBUTE, Line
-from mkldnn_py.torch.dropin.tracing import Signature
-from mkldnn_py.torch.tensors import FLOAT_TYPES, agree, is_channels_last
+from mkldnn_py.torch.dropin.tensor import MkldnnTensor, lasting, packed_value
+from mkldnn_py.torch.tensors import FLOAT_TYPES
 from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.role import Role, make_role
 
-_BATCH_NORMS = {3: nn.BatchNorm1d, 4: nn.BatchNorm2d, 5: nn.BatchNorm3d}
 # Below this, torch's own float32 Linear was measured to be faster.
 _FEW_WEIGHTS = 2**18
+# With a tensor subclass these leave their own fast kernels, which treat padding in another way.
+_WITH_OWN_KERNELS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 
 
-def to_mkldnn(module: nn.Module, dtype: torch.dtype = torch.float32, *, example_inputs: Any = None) -> nn.Module:
-    """Return a copy of a model, for inference, whose convolutions and linear layers run packed weights.
+class _StaysDense(Exception):
+    """A weight is not packed, for this reason."""
+
+
+def to_mkldnn(
+    module: nn.Module,
+    dtype: torch.dtype = torch.float32,
+    *,
+    example_inputs: Any = None,
+    inplace: bool = False,
+    tune: bool | None = None,
+) -> nn.Module:
+    """Return a model, for inference, whose convolutions and linear layers run packed weights.
+
+    Only the weights are swapped. The model's own code runs on every call, and what follows a layer fuses into it.
 
     Parameters
     ----------
     module
-        It is left untouched.
+        It is neither run nor changed, unless `inplace`.
     dtype : {torch.float32, torch.bfloat16, torch.float16}
         The type to store packed weights in.
-    example_inputs : tuple, optional
-        Arguments for the model. With them layouts are tuned, batch norms are folded, and activations and
-        residual additions are fused. Other inputs keep working.
+    example_inputs : tuple or dict, optional
+        Arguments for the model. They show which other parameters are used as weights, and the sizes to tune for.
+    inplace : bool
+        Convert `module` itself, and not a copy.
+    tune : bool, optional
+        Whether to lay weights out for the example's sizes. By default only 16-bit ones are, as float32 gains nothing.
 
     Returns
     -------
@@ -43,134 +64,134 @@ def to_mkldnn(module: nn.Module, dtype: torch.dtype = torch.float32, *, example_
         raise ArgumentTypeError(f"to_mkldnn: expected a torch.nn.Module, not {type(module).__name__}")
     if dtype not in FLOAT_TYPES:
         raise ArgumentError(f"to_mkldnn: dtype must be torch.float32, torch.bfloat16 or torch.float16, not {dtype}")
+    if tune and example_inputs is None:
+        raise ArgumentError("to_mkldnn: tune=True needs example_inputs")
+    if not inplace and (name := copying.holder_of_original(module)) is not None:
+        warnings.warn(
+            f"to_mkldnn: a hook or function of {name or 'the model'} refers to the original model, which the copy "
+            "will then use too; pass inplace=True",
+            stacklevel=2,
+        )
     with torch.inference_mode(False), torch.no_grad():
-        if example_inputs is None:
-            return _Conversion(module, dtype, {}).build()
-        inputs = tuple(example_inputs) if isinstance(example_inputs, (tuple, list)) else (example_inputs,)
-        expected, calls = example_run.run(module, inputs)
-        conversion = _Conversion(module, dtype, calls)
-        conversion.find_regions("", module)
-        fast = conversion.build()
-        exact = all(value is torch.float32 for value in (dtype, *(output.dtype for output in expected)))
-        if not conversion.regions or _still_gives(fast, inputs, expected, 1e-3 if exact else 0.1):
-            return fast
-        conversion = _Conversion(module, dtype, calls)
-        conversion.lines.append(Line("", "left", "not fused: its traced form gave other outputs for the example"))
-        return conversion.build()
+        uses = (
+            example_run.Uses(module)
+            if example_inputs is None
+            else example_run.run(module, example_inputs, watched=True)[1]
+        )
+        weights, lines = _packed_weights(module, dtype, uses, dtype is not torch.float32 if tune is None else tune)
+        fast = module if inplace else copying.substituted(module, weights)
+        for each in fast.modules() if inplace else ():
+            each._parameters.update({key: weights[id(x)] for key, x in each._parameters.items() if id(x) in weights})
+        finish(fast, lines)
+        if example_inputs is not None:
+            _note_fusions(fast, example_run.run(fast, example_inputs)[0])
+    return fast
 
 
-def _still_gives(fast: nn.Module, inputs: tuple[Any, ...], expected: list[torch.Tensor], tolerance: float) -> bool:
-    """Catch what tracing cannot see, such as a branch on ``type(x)``."""
-    try:
-        return agree(example_run.run(fast, inputs)[0], expected, tolerance)
-    except Exception:  # the wrong branch may raise anything
-        return False
+def finish(model: nn.Module, lines: list[Line]) -> nn.Module:
+    """Turn a model whose weights were swapped into the converted one."""
+    for parameter in model.parameters():
+        parameter.requires_grad = False
+    for module in model.modules():
+        if type(module) in PACKED_CLASSES and packed_value(module._parameters.get("weight")) is not None:
+            module.__class__ = PACKED_CLASSES[type(module)]
+    # Programs also call the main parts of a model, such as its encoder.
+    for module in (model, *[child for child in model.children() if child._modules]):
+        if module is model or any(map(packed_value, module.parameters())):
+            calls.watch(module)
+    if ATTRIBUTE not in vars(model):
+        is_folded = any(isinstance(module, FoldedBatchNorm) for module in model.modules())
+        model.register_load_state_dict_pre_hook(
+            folded_models.refuse_unfolded_state if is_folded else folded_models.adopt_folded_state
+        )
+    for name in ("save", "save_to_buffer"):
+        if not hasattr(model, name):
+            vars(model)[name] = _refuse_jit_save
+    vars(model)[ATTRIBUTE] = tuple(map(tuple, lines))
+    return model
 
 
-class _Conversion:
-    """The decisions about one model."""
+def _refuse_jit_save(*arguments: Any, **options: Any) -> NoReturn:
+    """Stands for the methods that ``torch.jit.save`` calls, which torch's converted layers have. Pickles name it."""
+    raise UnsupportedError("a converted model is no ScriptModule; store it with mkldnn_py.torch.save(path, model)")
 
-    def __init__(self, model: nn.Module, dtype: torch.dtype, calls: dict[str, list[example_run.ModuleCall]]) -> None:
-        self.model, self.dtype = model, dtype
-        self.names = {module: name for name, module in model.named_modules()}
-        self.calls = {module: calls.get(name, []) for module, name in self.names.items()}
-        self.obstacles = eligibility.obstacles(model)
-        self.ties = Counter(id(value) for module in self.names for value in module._parameters.values())
-        self.regions: dict[str, Signature] = {}
-        self.folds: dict[nn.Module, Any] = {}
-        self.lines = [Line(*line) for line in getattr(model, ATTRIBUTE, ()) if line[1] in ("converted", "folded")]
-        for layer, obstacle in self.obstacles.items():
-            self.obstacles[layer] = obstacle or self._slower(layer)
 
-    def _input_size(self, layer: nn.Module) -> Shape | None:
-        """Return the one input that a layer was seen to get."""
-        shapes = {call.shape for call in self.calls[layer]}
-        shape = shapes.pop() if len(shapes) == 1 and self.ties[id(layer.weight)] == 1 else None
-        return modules.kernel_input(layer, shape) if shape and 0 not in shape else None
+def _note_fusions(fast: nn.Module, probe: nn.Module) -> None:
+    for ours, theirs in zip(map(packed_value, fast.parameters()), map(packed_value, probe.parameters()), strict=False):
+        if ours is not None and theirs is not None:
+            ours.fused = theirs.fused
 
-    def _slower(self, layer: Any) -> str | None:
-        if type(layer) is not nn.Linear or not layer.weight.dtype is self.dtype is torch.float32:
-            return None
-        return "it is so small that torch is faster" if layer.weight.numel() < _FEW_WEIGHTS else None
 
-    def find_regions(self, name: str, module: nn.Module) -> None:
-        """Trace `module`, or else its children."""
-        if all(self.obstacles.get(child, "no layer") for child in module.modules()):
-            return
-        signatures = {call.signature for call in self.calls[module]}
-        if signatures and not tracing.is_leaf(module):
-            try:
-                if len(signatures) > 1 or (signature := signatures.pop()) is None or "forward" in vars(module):
-                    raise tracing.Untraceable("its arguments vary or are not plain, or its forward was replaced")
-                self._find_folds(module, tracing.trace(module, signature))
-                self.regions[name] = signature
-                return
-            except tracing.Untraceable as reason:
-                self.lines.append(Line(name, "left", f"not traced as a whole: {reason}"))
-        for child in module.children():
-            self.find_regions(self.names[child], child)
-
-    def _find_folds(self, region: nn.Module, graph: torch.fx.Graph) -> None:
-        """Pair each convolution with the batch norm that alone, and always, follows it."""
-        uses = Counter(id(tracing.callee(node)) for node in graph.nodes)
-        for node in graph.nodes:
-            conv, norm = tracing.callee(node), tracing.callee(user := next(iter(node.users), node))
-            if len(node.users) != 1 or not isinstance(conv, nn.Module) or self.obstacles.get(conv, "no layer"):
-                continue
-            rank = conv.get_parameter("weight").ndim
-            if type(norm) is not _BATCH_NORMS.get(rank) or norm.running_var is None or not patterns.name_of(user):
-                continue
-            alone = all(uses[id(m)] == 1 and len(self.calls[m]) == len(self.calls[region]) for m in (conv, norm))
-            untied = all(self.ties[id(value)] == 1 for m in (conv, norm) for value in m.parameters())
-            batched = all(len(call.shape or ()) == rank for call in self.calls[conv])
-            if alone and untied and batched and not self._is_read(norm, graph):
-                self.folds[conv] = norm
-
-    def _is_read(self, norm: nn.Module, graph: torch.fx.Graph) -> bool:
-        return any(node.meta.get("reads_attribute") is norm for node in graph.nodes)
-
-    def build(self) -> nn.Module:
-        """Return the converted copy."""
-        replacements: dict[int, nn.Module] = {}
-        shared: dict[int, SharedWeight] = {}
-        for layer, obstacle in self.obstacles.items():
-            try:
-                packed = None if obstacle else self._pack(layer, shared)
-            except Error as error:
-                packed, obstacle = None, str(error)
-            if packed is None:
-                self.lines.append(Line(self.names[layer], "left", obstacle or ""))
-                continue
-            replacements[id(layer)], weight = packed, packed.layer.weight
-            tuning = f"tuned for {weight.role.input_size}" if weight.role and weight.role.input_size else "general"
-            self.lines.append(
-                Line(self.names[layer], "converted", f"{type(layer).__name__}, {weight.layout}, {tuning}")
+def _packed_weights(
+    model: nn.Module, dtype: torch.dtype, uses: example_run.Uses, tune: bool
+) -> tuple[dict[int, Any], list[Line]]:
+    """Return the packed weights by the ids of the parameters that they replace, and the lines of the report."""
+    names = {id(value): name for name, value in model.named_parameters()}
+    owners: dict[int, list[tuple[str, nn.Module, str]]] = collections.defaultdict(list)
+    shielded = {
+        id(x): type(each).__name__
+        for each in model.modules()
+        if isinstance(each, _WITH_OWN_KERNELS)
+        for x in each.parameters()
+    }
+    lines = [Line(*line) for line in getattr(model, ATTRIBUTE, ()) if line[1] in ("converted", "folded")]
+    for name, module in model.named_modules():
+        if kind_of(module) and module._parameters.get("weight") is None:
+            lines.append(Line(name, "left", "its weight is computed from other parameters"))
+        for key, value in module.named_parameters(recurse=False):
+            owners[id(value)].append((name, module, key))
+    weights = {}
+    for value in model.parameters():
+        seen, holders = uses.as_weight.get(names[id(value)], []), owners[id(value)]
+        layers = [module for _, module, key in holders if key == "weight" and kind_of(module)]
+        if not (seen or layers) or packed_value(value) is not None:
+            continue
+        try:
+            if reader := shielded.get(id(value)) or uses.readers.get(names[id(value)]):
+                raise _StaysDense(f"{reader} reads its weight")
+            if not seen and len(layers) < len(holders):
+                raise _StaysDense("it is tied to a module that stays dense")
+            weights[id(value)] = weight = _packed(value, seen or list(_declared_uses(layers)), dtype, tune)
+            role = weight.tensor.role
+            outcome = (
+                "converted",
+                f"{weight.tensor.layout}, {f'tuned for {role.input_size}' if role and role.input_size else 'general'}",
             )
-            if (norm := self.folds.get(layer)) is not None:
-                replacements[id(norm)] = FoldedBatchNorm()
-                self.lines.append(Line(self.names[norm], "folded", f"into {self.names[layer]}"))
-        fast = copying.finish(copying.substituted(self.model, replacements), self.regions, [])
-        return copying.finish(fast, {}, [*self.lines, *_fusions(fast)])
-
-    def _pack(self, layer: Any, shared: dict[int, SharedWeight]) -> PackedLayer:
-        weight, bias = layer.weight, layer.bias
-        if (norm := self.folds.get(layer)) is not None:
-            statistics = norm.weight, norm.bias, norm.running_mean, norm.running_var
-            weight, bias = folding.fold(weight, bias, statistics, norm.eps, layer.groups, layer.transposed)
-        if id(layer.weight) not in shared:
-            tensor = modules.pack(layer, KINDS[type(layer)], weight, self.dtype, self._input_size(layer))
-            shared[id(layer.weight)] = SharedWeight(tensor, layer.weight.dtype, is_channels_last(layer.weight))
-        return PackedLayer(layer, shared[id(layer.weight)], bias, layer in self.folds)
+        except (_StaysDense, Error) as reason:
+            outcome = "left", str(reason)
+        for name, module, key in holders:
+            label = name if key == "weight" else f"{name}.{key}".lstrip(".")
+            lines.append(
+                Line(
+                    label,
+                    outcome[0],
+                    f"{type(module).__name__}, {outcome[1]}" if outcome[0] == "converted" else outcome[1],
+                )
+            )
+    return weights, lines
 
 
-def _fusions(fast: nn.Module) -> list[Line]:
-    names: dict[Any, str] = {module: name for name, module in fast.named_modules()}
-    programs = [
-        forward.program(forward.signature)
-        for module in names
-        if isinstance(forward := vars(module).get("forward"), FusedForward)
-    ]
-    steps = [step for program in programs if program for step in program.steps if step.post_ops]
-    return [
-        Line(names[step.layer], "fused", ", ".join(patterns.name_of(n) or "" for n in step.nodes[1:])) for step in steps
-    ]
+def _declared_uses(layers: list[nn.Module]) -> Iterator[LayerUse]:
+    for layer in layers:
+        yield LayerUse(kind_of(layer) or "", 0, None, None, None, tuple(geometry_of(layer).values()))
+
+
+def _packed(value: torch.Tensor, uses: list[LayerUse], dtype: torch.dtype, tune: bool) -> MkldnnTensor:
+    if not is_plain(value, FLOAT_TYPES):
+        raise _StaysDense(f"its parameters are {type(value).__name__}, {value.dtype}, on {value.device}")
+    first = uses[0]
+    if len({(use.kind, use.swapped, use.geometry[3:4]) for use in uses}) > 1:
+        raise _StaysDense("it is shared by layers of different kinds")
+    if first.kind == "linear" and value.dtype is dtype is torch.float32 and value.numel() < _FEW_WEIGHTS:
+        raise _StaysDense("it is so small that torch is faster")
+    values = value.detach().t() if first.swapped else value.detach()
+    role = _role(first, tuple(values.shape), tune and len({use.x for use in uses}) == 1)
+    strides = torch.empty_like(value, device="meta").stride()
+    return lasting(PackedValue(pack(values, role, dtype), value.dtype, strides, first.swapped), as_parameter=True)
+
+
+def _role(use: LayerUse, weight: Shape, tune: bool) -> Role:
+    size = None
+    if tune and use.x and 0 not in use.x:
+        size = (math.prod(use.x[:-1]), use.x[-1]) if use.kind == "linear" else (1, *use.x)[-len(weight) :]
+    return make_role("to_mkldnn", use.kind, weight, size, **dict(zip(GEOMETRY_NAMES, use.geometry, strict=False)))

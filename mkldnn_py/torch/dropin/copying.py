@@ -1,16 +1,16 @@
 """Copy a model with some of its parts replaced."""
 
 import copy
+import functools
+import gc
+import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-from mkldnn_py.torch.dropin import reports
-from mkldnn_py.torch.dropin.fusion import FusedForward
-from mkldnn_py.torch.dropin.modules import FoldedBatchNorm, refuse_unfolded_state
-from mkldnn_py.torch.dropin.tracing import Signature
+_SHARED_ANYWAY = (type, types.FunctionType, types.ModuleType, types.BuiltinFunctionType, torch.Tensor, str, int, float)
 
 
 def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -20,7 +20,10 @@ def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def substituted(model: nn.Module, replacements: Mapping[int, Any]) -> nn.Module:
-    """Return a deep copy of `model` with `replacements` for the objects that have these ids."""
+    """Return a deep copy of `model` with `replacements` for the objects that have these ids.
+
+    What cannot be copied, such as a lock or a file, is shared with the original.
+    """
     memo = dict(replacements)
     for module in model.modules():
         for _, value in own_tensors(module):
@@ -29,28 +32,37 @@ def substituted(model: nn.Module, replacements: Mapping[int, Any]) -> nn.Module:
         for value in vars(module).values():
             if isinstance(value, (dict, set)) and not value:  # most of a module is empty tables of hooks
                 memo.setdefault(id(value), value.copy())
-    return copy.deepcopy(model, memo)
+    try:
+        return copy.deepcopy(model, dict(memo))
+    except (TypeError, RuntimeError):
+        return copy.deepcopy(model, dict(_uncopyable(model)) | memo)
 
 
-def densify_inputs(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Take inputs in torch's own mkldnn layout. Pickles name this hook."""
+def _uncopyable(model: nn.Module) -> Iterator[tuple[int, Any]]:
+    """Yield the id of each object in a model that deepcopy refuses, and what stands for it."""
+    waiting, seen = [model], {id(model)}
+    for item in waiting:
+        if isinstance(item, torch.Tensor) and not item.is_leaf:
+            yield id(item), item.detach().clone()
+        if isinstance(item, _SHARED_ANYWAY):
+            continue
+        try:
+            if not isinstance(item, nn.Module):
+                item.__reduce_ex__(4)
+        except (TypeError, RuntimeError):
+            yield id(item), item
+            continue
+        waiting += [part for part in gc.get_referents(item) if id(part) not in seen and not seen.add(id(part))]  # type: ignore[func-returns-value]
 
-    def dense(value: Any) -> Any:
-        return value.to_dense() if isinstance(value, torch.Tensor) and value.is_mkldnn else value
 
-    return tuple(map(dense, args)), {name: dense(value) for name, value in kwargs.items()}
-
-
-def finish(model: nn.Module, regions: Mapping[str, Signature], lines: list[reports.Line]) -> nn.Module:
-    """Turn a copy whose layers were replaced into the converted model."""
-    for parameter in model.parameters():
-        parameter.requires_grad = False
-    for name, signature in regions.items():
-        module = model.get_submodule(name)
-        vars(module)["forward"] = FusedForward(module, signature)
-    if regions and any(isinstance(module, FoldedBatchNorm) for module in model.modules()):
-        model.register_load_state_dict_pre_hook(refuse_unfolded_state)
-    if model._modules and densify_inputs not in model._forward_pre_hooks.values():
-        model.register_forward_pre_hook(densify_inputs, with_kwargs=True, prepend=True)
-    vars(model)[reports.ATTRIBUTE] = tuple(map(tuple, lines))
-    return model
+def holder_of_original(model: nn.Module) -> str | None:
+    """Return the name of a module with a hook or a function that refers to the model, and so would in a copy too."""
+    own = {id(module) for module in model.modules()}
+    for name, module in model.named_modules():
+        candidates = (*module._forward_hooks.values(), *module._forward_pre_hooks.values(), *vars(module).values())
+        for function in (each.func if isinstance(each, functools.partial) else each for each in candidates):
+            if isinstance(function, types.FunctionType):
+                held = gc.get_referents(*function.__closure__ or (), function.__defaults__)
+                if not own.isdisjoint(map(id, held)):
+                    return str(name)
+    return None

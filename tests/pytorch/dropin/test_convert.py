@@ -1,5 +1,6 @@
 import copy
 import pickle
+import threading
 import types
 
 import pytest
@@ -8,9 +9,11 @@ import torch.nn.functional as F
 from nets import NETS, Lambda, ready
 from torch import nn
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map
 
 import mkldnn_py as mk
 import mkldnn_py.torch as mkt
+from mkldnn_py.layers.operator import Operator
 from mkldnn_py.torch import PackedLayer, report, to_mkldnn
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -29,7 +32,6 @@ def ones(layer):
     return layer
 
 
-@pytest.mark.filterwarnings("ignore::mkldnn_py.RepackWarning")
 @pytest.mark.parametrize("name", NETS)
 @pytest.mark.parametrize("fuse", [False, True])
 def test_values_and_formats_match_dense(name, fuse):
@@ -37,11 +39,12 @@ def test_values_and_formats_match_dense(name, fuse):
     model, x = ready(make()), torch.randn(shape)
     before = copy.deepcopy(model.state_dict())
     fast = to_mkldnn(model, example_inputs=(x,) if fuse else None)
-    assert bool(actions(fast, "folded")) == bool(actions(fast, "fused")) == fuse
+    assert bool(actions(fast, "fused")) == fuse
     other = torch.randn(3, shape[1], *[2 * size for size in shape[2:]])
     for value in (x, other, other.movedim(1, -1).contiguous().movedim(-1, 1)):
         assert_same(fast(value), model(value))
-    assert_same(fast(x.to_mkldnn()), model(x))
+    assert any("batch_norm" in steps for steps in actions(fast, "fused").values())
+    assert_same(tree_map(torch.Tensor.to_dense, fast(x.to_mkldnn())), model(x))
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert not any(isinstance(module, PackedLayer) for module in model.modules())
 
@@ -68,7 +71,6 @@ def test_no_weight_is_reordered_at_run_time():
     assert (mk.stats()["weight_repacks"], fast.layer.layout) == (before, fast.layer.weight.layout)
 
 
-@pytest.mark.filterwarnings("ignore::mkldnn_py.RepackWarning")
 def test_output_size_channels_last_weights_and_big_linears():
     up, x = nn.ConvTranspose2d(4, 4, 3, 2).to(memory_format=torch.channels_last), torch.randn(1, 4, 5, 5)
     assert_same(to_mkldnn(up)(x, output_size=(12, 11)), up(x, output_size=(12, 11)))
@@ -100,12 +102,12 @@ def hooked(conv):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("customise", [patched, hooked, nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
-def test_customised_layers_are_left(customise):
+def test_only_computed_weights_are_left(customise):
     model = ready(nn.Sequential(customise(nn.Conv2d(4, 4, 1)), nn.BatchNorm2d(4), nn.Conv2d(4, 4, 1)))
     x = torch.randn(1, 4, 3, 3)
     for fast in (to_mkldnn(model), to_mkldnn(model, example_inputs=(x,))):
         assert_same(fast(x), model(x))
-        assert (list(actions(fast, "left")), list(actions(fast, "converted"))) == (["0"], ["2"])
+        assert list(actions(fast, "left")) == ([] if customise in (patched, hooked) else ["0"])
 
 
 def test_a_failure_leaves_the_model_and_the_example_untouched():
@@ -239,13 +241,109 @@ def test_fusion_keeps_the_meaning(function):
         assert_same(*results)
 
 
-def test_an_untraceable_parent_has_its_children_fused():
-    block = nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU())
-    model, x = ready(Lambda(lambda self, x: self.block(x) if x.dim() == 4 else x, block=block)), torch.randn(1, 4, 3, 3)
-    fast = to_mkldnn(model, example_inputs=(x,))
+class OwnConv3d(nn.Conv3d):
+    def __init__(self):
+        super().__init__(4, 4, 3, padding=1, bias=False)
+
+
+def norm_and_activation(self, x):
+    return F.silu(F.batch_norm(x, self.mean, self.variance, training=False), inplace=True)
+
+
+def frozen_norm(self, x):
+    scale = self.variance.reshape(1, -1, 1, 1, 1).rsqrt()
+    return x * scale + (1 - self.mean.reshape(1, -1, 1, 1, 1) * scale)
+
+
+@pytest.mark.parametrize(("norm", "steps"), [(norm_and_activation, "batch_norm, silu"), (frozen_norm, "mul, add")])
+def test_subclasses_and_norms_by_hand_are_fused(norm, steps):
+    model = nn.Sequential(OwnConv3d(), Lambda(norm, mean=torch.randn(4), variance=torch.rand(4) + 1))
+    fast, x = to_mkldnn(model), torch.randn(1, 4, 3, 3, 3)
     assert_same(fast(x), model(x))
-    assert (actions(fast, "folded"), actions(fast, "fused")) == ({"block.1": "into block.0"}, {"block.0": "relu"})
-    assert "not traced as a whole" in str(report(fast))
+    assert (type(fast[0]), actions(fast, "fused")) == (OwnConv3d, {"0": steps})
+
+
+def test_an_example_finds_a_weight_that_a_function_uses():
+    weight, bias = nn.Parameter(torch.randn(512, 600) / 20), nn.Parameter(torch.randn(600))
+    model, x = Lambda(lambda self, x: torch.addmm(self.b, x, self.w).tanh(), w=weight, b=bias), torch.randn(3, 512)
+    fast = to_mkldnn(model, example_inputs={"x": x})
+    assert_same(fast(x), model(x))
+    assert (list(actions(fast, "converted")), actions(fast, "fused")) == (["w"], {"w": "tanh"})
+    assert torch.equal(fast.w, weight)
+
+
+def test_a_hook_that_holds_the_original_needs_inplace():
+    model, x = Lambda(lambda self, x: self.conv(x) * self.seen, conv=nn.Conv2d(4, 4, 1), seen=0), torch.randn(4, 3, 3)
+    model.conv.register_forward_hook(lambda module, args, y: setattr(model, "seen", y))
+    expected = model(x)
+    with pytest.warns(UserWarning, match="inplace=True"):
+        to_mkldnn(model)
+    assert to_mkldnn(model, inplace=True) is model
+    assert_same(model(x), expected)
+    assert (type(model.seen), isinstance(model.conv, PackedLayer)) == (torch.Tensor, True)
+
+
+def test_a_lock_and_a_file_are_shared(tmp_path):
+    with open(tmp_path / "log", "w") as file:
+        model = Lambda(None, conv=nn.Conv1d(1, 1, 1), lock=threading.Lock(), files=[file])
+        fast = to_mkldnn(model)
+    assert (fast.lock, fast.files, fast.files is model.files) == (model.lock, [file], False)
+
+
+@pytest.mark.parametrize("tune", [None, False])
+def test_no_input_size_repacks_a_weight(tune):
+    model, before = nn.Sequential(nn.Conv2d(64, 256, 3), nn.Conv2d(256, 64, 1)), mk.stats()["weight_repacks"]
+    fast = to_mkldnn(model, example_inputs=torch.randn(1, 64, 9, 9), tune=tune)
+    for size in range(3, 60, 6):
+        fast(torch.randn(1, 64, size, size))
+    assert mk.stats()["weight_repacks"] == before
+
+
+@pytest.mark.filterwarnings("ignore::mkldnn_py.RepackWarning")
+@pytest.mark.parametrize("options", [{}, {"tune": True}, {"dtype": torch.bfloat16}])
+@pytest.mark.parametrize("activation", [nn.ReLU(), nn.ReLU6(), nn.Hardswish(), nn.Hardsigmoid(), nn.MaxPool2d(2)])
+def test_nan_stays(options, activation):
+    model, x = ready(nn.Sequential(nn.Conv2d(16, 16, 1), nn.BatchNorm2d(16), activation)), torch.randn(1, 16, 4, 4)
+    fast = to_mkldnn(model, example_inputs=x, **options)
+    x[0, 3, 1, 2] = torch.nan
+    assert torch.equal(fast(x).isnan(), model(x).isnan())
+
+
+def test_a_layer_runs_once_for_a_value_that_is_used_twice(monkeypatch):
+    runs, run = [], Operator.run
+    monkeypatch.setattr(Operator, "run", lambda *arguments: runs.append(run(*arguments)))
+    model, x = (
+        Lambda(lambda self, x: (y := self.conv(x)) * y.sigmoid() + y.relu(), conv=nn.Conv2d(4, 4, 1)),
+        torch.randn(1, 4, 3, 3),
+    )
+    assert_same(to_mkldnn(model)(x), model(x))
+    assert len(runs) == 1
+
+
+def test_an_error_in_the_model_closes_the_scope():
+    def fails(self, x):
+        self.kept = self.conv(x)
+        raise KeyError
+
+    fast, x = to_mkldnn(Lambda(fails, conv=nn.Conv2d(4, 4, 1))), torch.randn(1, 4, 3, 3)
+    with pytest.raises(KeyError):
+        fast(x)
+    assert type(fast.kept) is type(fast.conv(x)) is torch.Tensor
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+def test_whole_graph_tracers(tmp_path):
+    model, (x, other) = (
+        ready(nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU())),
+        torch.randn(2, 1, 4, 3, 3),
+    )
+    fast = to_mkldnn(model)
+    for wrapped in (torch.export.export(fast, (x,)).module(), torch.compile(fast, fullgraph=True, backend="aot_eager")):
+        assert_same(wrapped(other), model(other))
+    with pytest.raises(RuntimeError, match="mkldnn_py.torch.save"):
+        torch.jit.save(fast, tmp_path / "model")
+    torch.jit.save(torch.jit.trace(fast, x), tmp_path / "model")
+    assert_same(torch.jit.load(tmp_path / "model")(other), model(other))
 
 
 def test_changes_after_fusion_are_noticed():
@@ -259,8 +357,13 @@ def test_changes_after_fusion_are_noticed():
         change(model)
         change(fast)
         assert_same(fast(x - 9), model(x - 9))
-    with pytest.raises(RuntimeError, match="eval"):
-        fast.train()(x)
+    for runner in (fast, model):
+        runner[1].running_mean.numpy()[:] = 3
+        runner[0].weight.data.mul_(2)
+        runner[0].weight.detach().numpy()[0] = 1
+    assert_same(fast(x), model(x))
+    assert_same(fast.train()(x), model.train()(x))
+    assert_same(fast.state_dict(), model.state_dict())
 
 
 def test_nested_settings_and_type_checks():
@@ -275,8 +378,7 @@ def test_nested_settings_and_type_checks():
     fast.config.gains["y"] = 5
     assert_same(fast(x), 5 * model(x))
     fast.config.features = True
-    with pytest.raises(RuntimeError, match="without the batch norm"):
-        fast(x)
+    assert_same(fast(x), model.conv(x))
     model.function = lambda self, x: self.conv(x) + x if torch.is_tensor(x) else self.conv(x)
     assert_same(to_mkldnn(model, example_inputs=(0 * x,))(x), model(x))
     assert_same(torch.vmap(to_mkldnn(model.conv))(x), torch.vmap(model.conv)(x))

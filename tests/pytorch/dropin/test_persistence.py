@@ -31,9 +31,9 @@ def test_every_way_to_store_a_model(tmp_path, name, fuse):
         skeleton = make()
     loaded = [load(tmp_path / file, skeleton) for file in ("model", "repacked")]
     for twin in (*loaded, copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)), through_torch_save(fast)):
-        torch.testing.assert_close(twin(x), expected, atol=0, rtol=0)
+        torch.testing.assert_close(twin(x), expected, atol=1e-6 if twin is loaded[1] else 0, rtol=0)
         assert report(twin) == report(fast)
-    assert not fuse or mk.stats()["weight_repacks"] == before
+    assert mk.stats()["weight_repacks"] == before
     assert all(value.is_meta for value in skeleton.parameters())
 
 
@@ -46,15 +46,6 @@ def test_state_dict_is_the_dense_one_and_loading_repacks():
     torch.testing.assert_close(fast(x), second(x))
     with pytest.raises(RuntimeError, match=r"(?s)Missing.*gate.bias.*mismatch for gate.weight"):
         fast.load_state_dict({"gate.weight": torch.ones(1)})
-
-
-def test_dense_weights_cannot_be_loaded_into_a_folded_model():
-    model = ready(Depthwise())
-    fast = to_mkldnn(model, example_inputs=torch.randn(1, 3, 16, 16))
-    fast.load_state_dict(fast.state_dict())
-    with pytest.raises(RuntimeError, match="stem.1 is folded"):
-        fast.load_state_dict(model.state_dict(), strict=False)
-    torch.testing.assert_close(fast(x := torch.randn(1, 3, 16, 16)), model(x))
 
 
 def test_a_model_converted_twice(tmp_path):

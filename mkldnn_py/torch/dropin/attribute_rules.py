@@ -1,0 +1,116 @@
+"""The rules for what a tensor says of itself, and for conversions that change nothing. They unpack nothing."""
+
+from typing import Any
+
+import torch
+
+from mkldnn_py.torch.dropin import foreign
+from mkldnn_py.torch.dropin.tensor import RULES, lasting, ordinary, packed_value, replace_contents
+from mkldnn_py.torch.tensors import FLOAT_TYPES
+
+_PROPERTIES = ("shape", "ndim", "device", "layout", "requires_grad", "grad", "grad_fn", "is_leaf", "itemsize", "nbytes")
+_KINDS = ("is_cpu", "is_cuda", "is_meta", "is_sparse", "is_nested", "is_xpu", "is_mps", "_backward_hooks")
+_METHODS = ("size", "dim", "ndimension", "numel", "nelement", "stride", "is_contiguous", "element_size", "__len__")
+_QUESTIONS = ("is_floating_point", "is_complex", "storage_offset", "get_device")
+
+
+def _from_the_wrapper(func: Any, *args: Any, **kwargs: Any) -> Any:
+    return func(*args, **kwargs)
+
+
+def _of_a_lasting_tensor(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    return NotImplemented if packed_value(tensor) is None else func(tensor, *args, **kwargs)
+
+
+def _dtype(func: Any, tensor: Any) -> Any:
+    return func(tensor) if (value := packed_value(tensor)) is None else value.dtype
+
+
+def _is_mkldnn(func: Any, tensor: Any) -> bool:
+    return foreign.is_mkldnn(tensor)
+
+
+def _to_dense(func: Any, tensor: Any, dtype: torch.dtype | None = None, *, masked_grad: bool | None = None) -> Any:
+    if (value := packed_value(tensor)) is None:
+        return NotImplemented
+    dense = value.copy()
+    return dense if dtype in (None, dense.dtype) else (dense.dequantize() if dense.is_quantized else dense).to(dtype)
+
+
+def _to_mkldnn(func: Any, tensor: Any, dtype: torch.dtype | None = None) -> Any:
+    return tensor if foreign.is_mkldnn(tensor) and dtype in (None, tensor.dtype) else NotImplemented
+
+
+def _conversion(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """Return the tensor itself where the dense one would be, as an empty one of its type shows."""
+    if (
+        "_value" not in getattr(tensor, "__dict__", ())
+        or "memory_format" in kwargs
+        or any(isinstance(x, torch.Tensor) and "_value" in x.__dict__ for x in args)
+    ):
+        return NotImplemented
+    probe = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    return tensor if func(probe, *args, **kwargs) is probe else NotImplemented
+
+
+def _contiguous(func: Any, tensor: Any, **options: Any) -> Any:
+    return tensor if tensor.is_contiguous(**options) else NotImplemented
+
+
+def _detach(func: Any, tensor: Any) -> Any:
+    """That of a module's weight is an ordinary tensor, so that `state_dict` is."""
+    value = packed_value(tensor)
+    return lasting(value) if value is not None and foreign.is_mkldnn(tensor) else NotImplemented
+
+
+def _clone(func: Any, tensor: Any, **options: Any) -> Any:
+    return tensor.__deepcopy__({}) if foreign.is_mkldnn(tensor) and not options else NotImplemented
+
+
+def _get_data(func: Any, tensor: Any) -> Any:
+    """Torch's own ``.data`` of the lent copy would not count writes as versions, so this is ``.detach()``."""
+    return (
+        NotImplemented
+        if packed_value(tensor) is None
+        else lasting(tensor._value)
+        if foreign.is_mkldnn(tensor)
+        else ordinary(tensor)
+    )
+
+
+def _set_data(func: Any, tensor: Any, new: Any) -> Any:
+    value = packed_value(tensor)
+    if value is None or not isinstance(new, torch.Tensor):
+        return NotImplemented
+    if packed_value(new) is value:
+        return None
+    new = ordinary(new).detach()
+    if new.shape == value.shape and new.is_cpu and new.dtype in FLOAT_TYPES and new.layout is torch.strided:
+        value.assign(new)
+        new = lasting(value)
+    replace_contents(tensor, new.requires_grad_(tensor.requires_grad))
+    return None
+
+
+RULES.update({getattr(torch.Tensor, name).__get__: _from_the_wrapper for name in (*_PROPERTIES, *_KINDS)})
+RULES.update({getattr(torch.Tensor, name): _from_the_wrapper for name in (*_METHODS, *_QUESTIONS)})
+RULES.update(dict.fromkeys((torch.numel, torch.is_floating_point, torch.is_complex), _from_the_wrapper))
+RULES.update(
+    {getattr(torch.Tensor, name): _conversion for name in ("to", "type_as", "float", "half", "bfloat16", "cpu")}
+)
+RULES.update({getattr(torch.Tensor, name).__set__: _of_a_lasting_tensor for name in ("requires_grad", "grad")})
+RULES.update(
+    {
+        torch.Tensor.requires_grad_: _of_a_lasting_tensor,
+        torch.Tensor.dtype.__get__: _dtype,  # type: ignore[attr-defined]
+        torch.Tensor.is_mkldnn.__get__: _is_mkldnn,  # type: ignore[attr-defined]
+        torch.Tensor.data.__get__: _get_data,  # type: ignore[attr-defined]
+        torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+        torch._has_compatible_shallow_copy_type: lambda func, tensor, other: packed_value(tensor) is not None,
+        torch.Tensor.to_dense: _to_dense,
+        torch.Tensor.to_mkldnn: _to_mkldnn,
+        torch.Tensor.contiguous: _contiguous,
+        torch.Tensor.detach: _detach,
+        torch.Tensor.clone: _clone,
+    }
+)

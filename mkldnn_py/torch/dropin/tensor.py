@@ -1,0 +1,283 @@
+"""`MkldnnTensor`: a torch tensor that holds packed bytes."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree
+
+from mkldnn_py import tensor as packed_tensors
+from mkldnn_py.errors import ArgumentTypeError, UnsupportedError
+from mkldnn_py.reorder import contiguous
+from mkldnn_py.tensor import Tensor
+from mkldnn_py.torch.dropin.deferred import Deferred
+from mkldnn_py.torch.dropin.packed_value import PackedValue
+from mkldnn_py.torch.tensors import to_torch_dtype
+from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.views import dense
+
+# The functions that stay packed, filled in by the files of rules. A rule takes the function and its arguments.
+# It returns NotImplemented to give torch's own function ordinary tensors.
+RULES: dict[Any, Callable[..., Any]] = {}
+WITHOUT_RULES = torch._C.DisableTorchFunctionSubclass
+
+_NO_STORAGE = "a MkldnnTensor has no dense memory; assign its .data or its .to_dense()"
+_WITHOUT_NORM = (
+    "this call reads a folded convolution without the batch norm that it holds; convert the dense model again"
+)
+_CPU = torch.device("cpu")
+_INTEGERS = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
+
+
+def spellings(name: str) -> list[Any]:
+    """Return torch's functions and methods of this name."""
+    spaces = (torch.nn.functional, torch, torch.Tensor, torch._C._nn)
+    return [getattr(space, name) for space in spaces if hasattr(space, name)]
+
+
+class CallScope(threading.local):
+    """The converted modules that this thread is inside, and the deferred tensors that it has made there."""
+
+    def __init__(self) -> None:
+        self.modules: list[torch.nn.Module] = []
+        self.made: list[weakref.ref[torch.Tensor]] = []
+        self.gives_mkldnn = False
+
+
+scope = CallScope()
+_becoming_ordinary = threading.Lock()
+os.register_at_fork(
+    before=_becoming_ordinary.acquire,
+    after_in_parent=_becoming_ordinary.release,
+    after_in_child=_becoming_ordinary.release,
+)
+
+
+class MkldnnTensor(torch.Tensor):
+    """A torch tensor that holds the packed bytes of a `mkldnn_py.Tensor`, without a copy.
+
+    Convolutions and linear layers run from those bytes. Any other function sees an ordinary tensor.
+    """
+
+    __module__ = "mkldnn_py.torch"
+    # An ordinary tensor in place of packed bytes is what a compiler traces, or what C++ still holds of a spent one.
+    _value: "PackedValue | Deferred | torch.Tensor"
+
+    def __new__(cls, tensor: Tensor) -> "MkldnnTensor":
+        if not isinstance(tensor, Tensor):
+            raise ArgumentTypeError(f"MkldnnTensor takes a mkldnn_py.Tensor, not {type(tensor).__name__}")
+        dtype = to_torch_dtype(tensor.data_type, quantized=tensor.quantization is not None)
+        return lasting(PackedValue(tensor, dtype, dense([max(size, 1) for size in tensor.shape]).strides))  # type: ignore[arg-type]
+
+    def __init__(self, tensor: Tensor) -> None:
+        pass
+
+    @property
+    def tensor(self) -> Tensor:
+        """The packed bytes."""
+        value = self._value
+        return value.tensor if isinstance(value, PackedValue) else packed_tensors.from_dense(ordinary(self))
+
+    def dim(self) -> int:
+        """Return the number of axes. Every batch norm asks, so this takes no rule."""
+        value = self._value
+        return len(value.form.shape if isinstance(value, Deferred) else value.shape)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_compiling():
+            with WITHOUT_RULES():
+                return func(*args, **kwargs)
+        if (rule := RULES.get(func)) is not None:
+            with WITHOUT_RULES():
+                result = rule(func, *args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        return with_ordinary_tensors(func, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if func is torch.ops.aten.detach.default and not isinstance(args[0]._value, Deferred):
+            value = args[0]._value
+            return (
+                wrapper(value, args[0].shape, args[0].stride(), args[0].dtype)
+                if isinstance(value, torch.Tensor)
+                else lasting(value)
+            )
+        return with_ordinary_tensors(func, args, kwargs or {})
+
+    @property
+    def _dense(self) -> torch.Tensor:
+        value = self._value
+        if isinstance(value, PackedValue):
+            value.keeps_copy = True
+        dense: torch.Tensor = ordinary(self)
+        return dense
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["_dense"], None
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, torch.Tensor], context: None, shape: Any, strides: Any) -> "MkldnnTensor":
+        return wrapper(inner["_dense"], shape, strides, inner["_dense"].dtype)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        value = self._value
+        if not isinstance(value, PackedValue):
+            return ordinary(self).__reduce_ex__(protocol)
+        return _rebuild, (is_parameter(self), *value.fields())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        value = self._value
+        return (
+            _rebuild(is_parameter(self), *value.fields()) if isinstance(value, PackedValue) else ordinary(self).clone()
+        )
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        value = self._value
+        if not isinstance(value, PackedValue):
+            return repr(ordinary(self))
+        return f"MkldnnTensor(shape={value.shape}, dtype={value.dtype}, layout={value.tensor.layout!r})"
+
+
+def wrapper(value: Any, shape: Shape, strides: Shape, dtype: torch.dtype) -> MkldnnTensor:
+    """Return a tensor without storage that stands for `value`."""
+    tensor: MkldnnTensor = torch.Tensor._make_wrapper_subclass(MkldnnTensor, shape, strides, dtype=dtype, device=_CPU)
+    tensor._value = value
+    torch._C._set_throw_on_mutable_data_ptr(tensor)  # C++ that asks for its memory gets an error
+    return tensor
+
+
+def lasting(value: PackedValue, as_parameter: bool = False) -> MkldnnTensor:
+    """Return a tensor for `value` that may go anywhere."""
+    with torch.inference_mode(False), WITHOUT_RULES():
+        tensor = wrapper(value, value.shape, value.strides, _INTEGERS.get(value.dtype, value.dtype))
+    if as_parameter:
+        tensor._is_param = True  # which makes it an instance of nn.Parameter
+    return tensor
+
+
+def _rebuild(as_parameter: bool, tensor: Tensor, *fields: Any) -> MkldnnTensor:
+    """Unpickle a MkldnnTensor. Stored pickles name this function."""
+    return lasting(PackedValue(tensor, *fields), as_parameter)
+
+
+def is_parameter(tensor: torch.Tensor) -> bool:
+    """Tell whether a MkldnnTensor is a module's weight."""
+    return "_is_param" in tensor.__dict__
+
+
+def packed_value(tensor: object) -> PackedValue | None:
+    """Return what a lasting MkldnnTensor holds, and None for anything else."""
+    return value if type(tensor) is MkldnnTensor and type(value := tensor._value) is PackedValue else None
+
+
+def deferred_value(tensor: object) -> Deferred | None:
+    """Return what a MkldnnTensor holds inside a call, and None for anything else."""
+    if type(tensor) is not MkldnnTensor or not isinstance(value := tensor._value, Deferred):
+        return None
+    if value.lacks_norm:
+        raise UnsupportedError(_WITHOUT_NORM)
+    return value
+
+
+def deferred(value: Deferred) -> MkldnnTensor:
+    """Return a tensor for `value`, which becomes an ordinary one when the scope closes."""
+    tensor = wrapper(value, value.form.shape, value.form.strides, torch.float32)
+    value.holder = weakref.ref(tensor)
+    made = scope.made
+    made.append(value.holder)
+    if len(made) % 4096 == 0:
+        made[:] = [reference for reference in made if reference() is not None]
+    return tensor
+
+
+def rebind(tensor: MkldnnTensor, value: Deferred) -> MkldnnTensor:
+    """Let a deferred tensor stand for another value, as after a function in place."""
+    old: Any = tensor._value
+    tensor._value, value.holder, old.holder = value, old.holder, None
+    return tensor
+
+
+def with_strides(array: Array, strides: Shape, may_share: bool = True) -> torch.Tensor:
+    """Return an ordinary tensor of float32 values, with the strides of either memory format."""
+    order = sorted(range(array.ndim), key=strides.__getitem__, reverse=True)
+    given = array.transpose(order)
+    laid_out = contiguous(given)
+    memory = laid_out if may_share or laid_out is not given else laid_out.copy()
+    return torch.from_numpy(np.ndarray(array.shape, array.dtype, memory, 0, [4 * stride for stride in strides]))
+
+
+def replace_contents(tensor: MkldnnTensor, other: torch.Tensor) -> None:
+    """Make the object `tensor` what `other` is, in place. `other` is used up."""
+    kind, state = type(other), other.__dict__.pop("_value", None)
+    torch._C._swap_tensor_impl(tensor, other)
+    if state is not None:
+        other._value, tensor._value = tensor._value, state  # type: ignore[attr-defined]
+        return
+    kind = torch.nn.Parameter if tensor.__dict__.pop("_is_param", False) else kind
+    tensor.__class__, other.__class__ = kind, MkldnnTensor  # type: ignore[assignment]
+    other._value = tensor  # type: ignore[attr-defined]
+    del tensor.__dict__["_value"]
+
+
+def ordinary(tensor: Any) -> Any:
+    """Return the ordinary tensor for a MkldnnTensor. A deferred one becomes that itself, so views write through."""
+    value = tensor.__dict__.get("_value", tensor)
+    if isinstance(value, PackedValue):
+        value.keeps_copy |= bool(scope.modules)  # a model that reads it will do so on every call
+        return value.lend()
+    if deferred_value(tensor) is None:
+        return value
+    with WITHOUT_RULES():
+        plain = with_strides(value.values(), value.form.strides, may_share=not value.is_read)
+        with _becoming_ordinary:
+            if type(tensor) is MkldnnTensor:
+                replace_contents(tensor, plain)
+    return tensor
+
+
+def with_ordinary_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a function with an ordinary tensor in place of each MkldnnTensor."""
+    lent: list[tuple[torch.Tensor, MkldnnTensor]] = []
+
+    def replaced(item: Any) -> Any:
+        if type(item) is not MkldnnTensor:
+            return (
+                _pytree.tree_map_only(MkldnnTensor, replaced, item)
+                if isinstance(item, (list, tuple, dict)) and _holds_tensors(item)
+                else item
+            )
+        plain = ordinary(item)
+        if plain is not item:
+            lent.append((plain, item))
+        return plain
+
+    result = func(*map(replaced, args), **{name: replaced(item) for name, item in kwargs.items()})
+    result = next((item for plain, item in lent if plain is result), result)  # as a function in place returns
+    values = [packed_value(item) for _, item in lent]
+    lent.clear()
+    for value in filter(None, values):
+        value.settle()
+    return result
+
+
+def _holds_tensors(container: Any) -> bool:
+    return isinstance(container, dict) or any(isinstance(item, (MkldnnTensor, list, tuple, dict)) for item in container)
+
+
+def _may_become(tensor: torch.Tensor, other: torch.Tensor) -> Any:
+    """Torch asks this before ``tensor.data = other``, which would leave an ordinary tensor with no memory behind it."""
+    if type(other) is MkldnnTensor and type(tensor) is not MkldnnTensor:
+        raise UnsupportedError(_NO_STORAGE)
+    return torch.ops.aten._has_compatible_shallow_copy_type.default.decompose(tensor, other)
+
+
+_aten = torch.library.Library("aten", "IMPL")
+_aten.impl("_has_compatible_shallow_copy_type", _may_become, "PythonTLSSnapshot")  # a key of subclasses alone
+torch.serialization.add_safe_globals([_rebuild, packed_tensors._restore])
