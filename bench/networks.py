@@ -1,10 +1,13 @@
 """Whole networks in f32, beside the inference engines."""
 
+import importlib.util
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import processes
@@ -15,9 +18,20 @@ import mkldnn_py as mk
 sys.path += [str(processes.BENCH.parent / folder) for folder in ("tests", "tests/network")]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-TARGETS = dict.fromkeys(
-    ("ResNet-18", "ResNet-50", "MobileNetV2", "ViT-B", "MiniLM, 16 tokens", "MiniLM, 128 tokens"), 1 / 1.1
-)
+TARGETS = {
+    "VGG-16's convolutions": 1.6,
+    "U-Net, 256x256": 1.6,
+    "ResNet-18": 1.25,
+    "ResNet-50": 1.1,
+    "ResNet-50, batch 8": 1.1,
+    "MobileNetV2": 1,
+    "EfficientNet-B0": 1,
+    "ConvNeXt-T": 1,
+    "ViT-B": 1,
+    "MiniLM, 16 tokens": 1,
+    "MiniLM, 128 tokens": 1,
+    "Whisper tiny's encoder": 1,
+}
 
 
 def write_model(name: str, folder: str) -> None:
@@ -63,13 +77,46 @@ def open_vino(folder: str) -> Callable[[], object]:
     return partial(request.infer, feed, share_inputs=True, share_outputs=True)
 
 
-PEERS = {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}
+def ncnn_engine(folder: str) -> Callable[[], object]:
+    import ncnn
+
+    net, [x] = ncnn.Net(), np.load(f"{folder}/inputs.npz").values()
+    net.opt.num_threads = mk.get_num_threads()
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
+        setattr(net.opt, f"use_{option}", False)
+    net.load_param(f"{folder}/model.ncnn.param")
+    net.load_model(f"{folder}/model.ncnn.bin")
+
+    def one(sample: np.ndarray) -> np.ndarray:
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(sample))
+            return np.array(extractor.extract("out0")[1])
+
+    return lambda: [one(sample) for sample in x]  # it has no batch axis
+
+
+def convert_for_ncnn(folder: str) -> None:
+    """Raise unless ncnn's converter takes the model, and the result is right."""
+    [x] = np.load(f"{folder}/inputs.npz").values()
+    converter = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
+    command = [converter, "model.onnx", f"inputshape={[1, *x.shape[1:]]}".replace(" ", ""), "fp16=0"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    theirs, expected = np.array(ncnn_engine(folder)()), ours(folder)()
+    np.testing.assert_allclose(theirs.reshape(expected.shape), expected, 0, 1e-2 * abs(expected).max())
+
+
+def ncnn_runs(folder: str) -> bool:
+    code = f"{processes.PRELUDE}import networks; networks.convert_for_ncnn({folder!r})"
+    return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, check=False).returncode == 0
 
 
 def networks() -> Iterator[Row]:
     for name, target in TARGETS.items():
         with tempfile.TemporaryDirectory(dir=".") as folder:
             processes.seconds_to_finish(f"import networks; networks.write_model({name!r}, {folder!r})")
-            own, *others = race([partial(setup, folder) for setup in (ours, *PEERS.values())], 21)
-        for peer, seconds in zip(PEERS, others, strict=True):
-            yield Row(name, peer, own, seconds, target if seconds == min(others) else None)
+            peers = {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}
+            peers |= {"ncnn": ncnn_engine} if ncnn_runs(folder) else {}
+            own, *others = race([partial(setup, folder) for setup in (ours, *peers.values())])
+        (seconds, peer), *slower = sorted(zip(others, peers, strict=True))
+        beaten = ", ".join(f"{other} {time / own:.2f}x" for time, other in slower)
+        yield Row(name, f"{peer} ({beaten})", own, seconds, target)

@@ -109,12 +109,17 @@ def compile_network(
     ],
     output: Output,
     input_shape: InputShape = None,
+    winograd: Annotated[bool, typer.Option(help="Store 3x3 weights transformed, where that is faster.")] = True,
     isa: Isa = None,
 ) -> None:
     """Compile a model into one file that runs by itself."""
     _require_file(output)
     with display.progress_bar("Compiling") as progress:
-        print(packing.compile_network(source, output, input_shapes=_shapes(input_shape), isa=isa, progress=progress))
+        print(
+            packing.compile_network(
+                source, output, input_shapes=_shapes(input_shape), winograd=winograd, isa=isa, progress=progress
+            )
+        )
 
 
 @app.command()

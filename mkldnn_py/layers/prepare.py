@@ -61,7 +61,8 @@ def _around_kernel(choice: Choice, weight: Shape, role: Role, call: LayerCall, d
     """Pad the source if need be, run the kernel, and then the steps that it did not fuse."""
     sequence, operands = _start(call.post_ops)
     source, src, is_ours = Place(_SRC), call.src, choice.request is None
-    assert not any(call.pitches) or (is_ours and choice.padding is None and choice.fused == len(call.post_ops))
+    assert not any(call.pitches) or (is_ours and choice.fused == len(call.post_ops))
+    assert not call.pitches[0] or choice.padding is None
     if choice.padding is not None:
         filler = np.array(call.pad_value, choice.src_type.to_numpy()).tobytes()
         src = (*src[:2], *[size + sum(pair) for size, pair in zip(src[2:], choice.padding, strict=True)])

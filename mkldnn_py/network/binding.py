@@ -10,18 +10,19 @@ import numpy as np
 
 from mkldnn_py.errors import AllocationError, Error
 from mkldnn_py.network.blueprint import Blueprint, Node
+from mkldnn_py.network.homes import Home, plan_homes
 from mkldnn_py.network.inference import Values, failure, forms_of, infer_all
 from mkldnn_py.network.liveness import plan_arena
 from mkldnn_py.network.lowering import RULES
 from mkldnn_py.network.lowering.builder import Input, StepBuilder
+from mkldnn_py.network.ops import PACKED
 from mkldnn_py.network.ops.operation import MISTAKES, phantom
-from mkldnn_py.network.passes import attention, identities, norms, post_ops, softmax
-from mkldnn_py.network.passes.batch_norm import LAYERS
+from mkldnn_py.network.passes import attention, identities, norms, post_ops, scales, softmax
 from mkldnn_py.network.passes.rewriting import Wiring
 from mkldnn_py.network.steps import ARENA, Action, BoundStep, Buffer, Located
 from mkldnn_py.onednn import _routine
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.views import dense
+from mkldnn_py.values.views import CHANNELS_LAST, dense
 
 Segment = Callable[..., None]  # takes the arena, the inputs and the outputs
 
@@ -34,7 +35,14 @@ def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set
         if name in settings:
             values.learn(name, x.copy())
     wiring = Wiring(infer_all(blueprint, values), blueprint.results, values)
-    for rule in (identities.drop, norms.recognise, softmax.recognise, attention.recognise, post_ops.fuse):
+    for rule in (
+        identities.drop,
+        scales.recognise,
+        norms.recognise,
+        softmax.recognise,
+        attention.recognise,
+        post_ops.fuse,
+    ):
         wiring.rewrite(rule)
     return wiring
 
@@ -91,20 +99,41 @@ def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[
             )
         return located[name]
 
+    homes, joined = plan_homes(wiring)
+    wholes: dict[str, Located] = {}
+
+    def window(name: str, home: Home) -> Located:
+        if home.whole not in wholes:
+            wholes[home.whole] = builder.new(dense(values.forms[home.whole].shape, CHANNELS_LAST))
+            wholes[home.whole].buffer.is_shared = True
+        whole, shape = wholes[home.whole], values.forms[name].shape
+        return whole.seen_as(whole.view.window((0, home.first_channel, *[0] * len(shape[2:])), shape))
+
     for builder.position, node in enumerate(wiring.nodes):
         builder.step = step = BoundStep(node)
         given: list[Input] = [
-            find(name, k == 1 and node.op in LAYERS) if name else None for k, name in enumerate(node.inputs)
+            find(name, k == 1 and node.op in PACKED) if name else None for k, name in enumerate(node.inputs)
         ]
         wanted = node.outputs[: 1 + max(k for k, name in enumerate(node.outputs) if name and name in last_reads)]
         forms = _forms(node, values)[: len(wanted)]
         _require_memory(0 if node.op == "Expand" else max(form.nbytes for form in forms))
+        first = node.outputs[0]
+        builder.home = home = window(first, homes[first]) if first in homes else None
         try:
-            results = builder.lower(node.op, given, node.attributes, forms)
+            if first in joined:
+                results: Sequence[Located] = [window(first, joined[first])]
+            else:
+                results = builder.lower(node.op, given, node.attributes, forms)
         except Error:
             raise
         except MISTAKES as error:
             raise failure(node, [values.forms.get(name) for name in node.inputs], error) from None
+        if home is not None and (
+            results[0].buffer is not home.buffer
+            or results[0].view.offset != home.view.offset
+            or not results[0].view.lies_like(home.view)
+        ):
+            builder.copy(results[0], home)
         for name, result in zip(wanted, results, strict=False):
             located[name] = result
             result.buffer.read_until = max(result.buffer.read_until, last_reads.get(name, -1) if name else -1)

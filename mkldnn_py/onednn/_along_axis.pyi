@@ -34,4 +34,6 @@ class RunningSum(AlongAxis):
 
 @final
 class Pool(Routine):
-    def __new__(cls, outer: int, axes: list[Shape], inner: int, is_max: bool, counts_padding: bool) -> Self: ...
+    def __new__(
+        cls, outer: int, axes: list[Shape], inner: int, pitches: Shape, is_max: bool, counts_padding: bool
+    ) -> Self: ...

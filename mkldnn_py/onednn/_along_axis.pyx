@@ -36,6 +36,8 @@ cdef extern from "along_axis.h" namespace "along_axis" nogil:
         int64_t outer
         int64_t inner
         PoolingAxis axes[3]
+        int64_t source_stride
+        int64_t result_stride
         bint is_max
         bint counts_padding
     void softmax "FOR_THIS_CPU(along_axis::softmax)"(const Extent&, const float* x, float* result, int threads)
@@ -173,11 +175,12 @@ cdef class Pool(routine.Routine):
     """Max or average pooling of ``(outer, up to three axes, inner)``.
 
     Each of `axes` is the size, the result's size, the kernel, stride, dilation, and the padding before and after.
+    `pitches` are the floats between two positions of the source, and of the result.
     """
 
     cdef Pooling pooling
 
-    def __cinit__(self, outer, list axes not None, inner, bint is_max, bint counts_padding):
+    def __cinit__(self, outer, list axes not None, inner, pitches, bint is_max, bint counts_padding):
         rows = [(1, 1, 1, 1, 1, 0, 0)] * (3 - len(axes))
         for size, result, kernel, stride, dilation, before, after in axes:
             steps = [integer(value, "a step", "pooling", 1, limits.GEOMETRY) for value in (kernel, stride, dilation)]
@@ -186,7 +189,9 @@ cdef class Pool(routine.Routine):
         outer, inner = positive(outer), positive(inner)
         depth, height, width = rows
         for side in (0, 1):
-            self.declare(4 * outer * inner * prod([row[side] for row in rows]), side == 1)
+            pitch = integer(pitches[side], "a pitch", "pooling", inner, 2**40)
+            self.declare(4 * ((outer * prod([row[side] for row in rows]) - 1) * pitch + inner), side == 1)
+        self.pooling.source_stride, self.pooling.result_stride = pitches
         for index, row in enumerate((depth, height, width)):
             self.pooling.axes[index] = PoolingAxis(row[0], row[1], row[2], row[3], row[4], row[5], row[6])
         self.pooling.outer, self.pooling.inner = outer, inner

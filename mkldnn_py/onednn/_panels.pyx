@@ -58,6 +58,8 @@ cdef extern from "panels.h" namespace "panels" nogil:
     int64_t convolution_scratch "FOR_THIS_CPU(panels::convolution_scratch)"(const Layer&, int threads)
     void convolve "FOR_THIS_CPU(panels::convolve)"(const Layer&, float** arguments, char* scratch, int threads)
     void convolve_depthwise "FOR_THIS_CPU(panels::convolve_depthwise)"(const Layer&, float** arguments, int threads)
+    int64_t winograd_scratch "FOR_THIS_CPU(panels::winograd_scratch)"(const Layer&, int threads)
+    void convolve_winograd "FOR_THIS_CPU(panels::convolve_winograd)"(const Layer&, float**, char* scratch, int threads)
     void add_overlaps "FOR_THIS_CPU(panels::add_overlaps)"(const Layer&, float** arguments, int threads)
     void apply_steps "FOR_THIS_CPU(panels::apply_steps)"(const Layer&, float** arguments, int threads)
 
@@ -160,6 +162,20 @@ cdef class DirectConvolution(PanelLayer):
 
     cdef int run(self, void** pointers, char* scratch) noexcept nogil:
         convolve(self.layer, <float**>pointers, scratch, self.threads)
+        return 0
+
+
+@cython.final
+cdef class WinogradConvolution(PanelLayer):
+    """A 3x3 convolution from transformed weights, whose size is the `kernel` of both axes."""
+
+    def __cinit__(self, channels, list axes, *others):
+        if self.layer.groups > 1 or [tuple(axis[2:5]) for axis in axes] not in ([(4, 1, 1)] * 2, [(6, 1, 1)] * 2):
+            raise ArgumentError("Winograd's convolution takes 4x4 or 6x6 weights, and no stride, dilation or groups")
+        self.scratch_size = winograd_scratch(self.layer, self.threads)
+
+    cdef int run(self, void** pointers, char* scratch) noexcept nogil:
+        convolve_winograd(self.layer, <float**>pointers, scratch, self.threads)
         return 0
 
 

@@ -14,7 +14,7 @@ endif
 # The files of native/simd that each extension needs. They are optimised even when the rest is not.
 simd = {}
 foreach name, files : {'loops': ['loops'], 'along_axis': ['along_axis', 'pooling'], 'products': ['products', 'tile'],
-                       'panels': ['convolution', 'depthwise', 'overlaps', 'pointwise', 'tile']}
+                       'panels': ['convolution', 'depthwise', 'overlaps', 'pointwise', 'tile', 'winograd']}
   sources = []
   foreach file : files
     sources += 'native/simd' / file + '.cpp'

@@ -36,6 +36,11 @@ def panel_layout(weight: Shape, geometry: Geometry) -> MemoryDesc:
     return MemoryDesc(shape, DataType.f32, f"{group}{''.join(outer)}{inputs}{PANEL}{outputs}")
 
 
+def winograd_layout(weight: Shape) -> MemoryDesc:
+    """Return the layout of transformed weights: a matrix in panels for each point of the transform."""
+    return MemoryDesc(weight, DataType.f32, f"cdAb{PANEL}a")
+
+
 def kernel_name(weight: Shape, geometry: Geometry) -> str:
     """Return what `explain` calls the kernel."""
     if geometry.transposed or _is_depthwise(weight, geometry):

@@ -3,7 +3,9 @@
 import collections
 import functools
 import json
+import math
 import os
+import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -18,8 +20,9 @@ from mkldnn_py.network.blueprint import Blueprint, Node, Port, count_ops, pruned
 from mkldnn_py.network.inference import Values
 from mkldnn_py.network.ops.operation import F32, MISTAKES, phantom
 from mkldnn_py.network.passes import activations, batch_norm, constants, linear, padding
+from mkldnn_py.network.passes import winograd as winograd_pass
 from mkldnn_py.network.passes.rewriting import Wiring
-from mkldnn_py.onednn.panels import panel_layout
+from mkldnn_py.onednn.panels import panel_layout, winograd_layout
 from mkldnn_py.packing import outputs, target
 from mkldnn_py.packing.onnx_import import import_model
 from mkldnn_py.packing.sources import find_source, folder, onnx_file
@@ -28,7 +31,7 @@ from mkldnn_py.packing.sources.sniff import identify
 from mkldnn_py.packing.weight import Weight
 from mkldnn_py.tensor import Tensor, lay_out
 from mkldnn_py.values.arguments import integers
-from mkldnn_py.values.dtypes import DataType, Shape
+from mkldnn_py.values.dtypes import Array, DataType, Shape
 from mkldnn_py.values.record import NETWORK, Record
 from mkldnn_py.values.role import Role, make_role
 from mkldnn_py.values.text import printable
@@ -46,6 +49,10 @@ class NetworkReport(NamedTuple):
         The names of the packed weights.
     nbytes : int
         The size of the file.
+    winograd : dict of str to int
+        The nodes that run by Winograd's method, each with the side of its squares: 2 or 4.
+    winograd_bytes : int
+        What that adds to the file.
     """
 
     inputs: tuple[Port, ...]
@@ -53,10 +60,21 @@ class NetworkReport(NamedTuple):
     ops: dict[str, int]
     packed: list[str]
     nbytes: int
+    winograd: dict[str, int]
+    winograd_bytes: int
 
     def __str__(self) -> str:
         lines = summary(self.inputs, self.outputs, self.ops)
         lines.append(f"{len(self.packed)} packed weights, {self.nbytes / 1e6:.1f} MB")
+        for side in sorted(set(self.winograd.values()), reverse=True):
+            names = [name for name, own in self.winograd.items() if own == side]
+            lines.append(
+                textwrap.shorten(
+                    f"Winograd F({side}x{side}) in {len(names)}: {', '.join(names)}", 300, placeholder=" ..."
+                )
+            )
+        if self.winograd:
+            lines.append(f"Winograd's weights add {self.winograd_bytes / 1e6:.1f} MB")
         return "\n".join(map(printable, lines))
 
 
@@ -65,6 +83,7 @@ def compile_network(
     output: files.PathLike,
     *,
     input_shapes: InputShapes | None = None,
+    winograd: bool = True,
     isa: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> NetworkReport:
@@ -78,6 +97,8 @@ def compile_network(
         It may be the source's own path only if that is a compiled file.
     input_shapes : optional
         The usual shapes of the inputs by name, or one shape for all of them. Free sizes stay free.
+    winograd : bool
+        Store 3x3 weights transformed, where that is faster at the usual shapes. They take up to 4 times the bytes.
     isa : str, optional
         Choose layouts for a lower instruction set.
     progress : callable, optional
@@ -91,10 +112,17 @@ def compile_network(
     output = files.as_path(output, "output")
     blueprint, metadata = read_source(source, output)
     blueprint = _expecting(blueprint, input_shapes)
-    blueprint, roles = _with_roles(blueprint)
+    forms = _usual_forms(blueprint)
+    before = winograd_pass.sides_in(blueprint)
+    sides = {} if not winograd else before if forms is None else winograd_pass.choose(blueprint, forms)
+    blueprint, roles = _with_roles(winograd_pass.with_sides(blueprint, sides))
     plan = target.resolve({name: _weight(blueprint.constants[name].shape, role) for name, role in roles.items()}, isa)
     tensors = {
-        name: _packed(value, plan.weights[name]) if name in roles else writer.pending_value(name, value)
+        name: _packed(value, plan.weights[name])
+        if name in roles
+        else _transformed(value)
+        if name in sides
+        else writer.pending_value(name, value)
         for name, value in blueprint.constants.items()
     }
     extensions = {NETWORK: stored.to_json(blueprint)}
@@ -113,13 +141,32 @@ def compile_network(
         progress=progress,
     )
     return NetworkReport(
-        blueprint.inputs, blueprint.outputs, count_ops(blueprint), list(roles), os.path.getsize(output)
+        blueprint.inputs,
+        blueprint.outputs,
+        count_ops(blueprint),
+        [*roles, *sides],
+        os.path.getsize(output),
+        {
+            node.name: sides[node.inputs[1]]
+            for node in blueprint.nodes
+            if node.op == "WinogradConv" and node.inputs[1] in sides
+        },
+        sum(
+            4 * math.prod(shape[:2]) * (math.prod(shape[2:]) - 9)
+            for shape in (blueprint.constants[name].shape for name in sides)
+        ),
     )
 
 
 def difference(artifact: Artifact, source: Any) -> str | None:
     """Say how a compiled file differs from what compiling `source` gives, if it does."""
-    ours, theirs = stored.read(artifact), _with_roles(read_source(source)[0])[0]
+    ours, theirs = stored.read(artifact), read_source(source)[0]
+    sides = {
+        name: side
+        for name, side in winograd_pass.sides_in(ours).items()
+        if name in theirs.constants and theirs.constants[name].shape[2:] == (3, 3)
+    }
+    theirs = _with_roles(winograd_pass.with_sides(theirs, {**winograd_pass.sides_in(theirs), **sides}))[0]
     if stored.to_json(ours)["nodes"] != stored.to_json(theirs)["nodes"] or ours.results != theirs.results:
         return "its graph is not the one that this release makes of the source"
     for name in {**ours.constants, **theirs.constants}:
@@ -175,7 +222,7 @@ def _simplified(blueprint: Blueprint) -> Blueprint:
 
 
 def _expecting(blueprint: Blueprint, given: InputShapes | None) -> Blueprint:
-    """Note the usual shapes, and try the network on them if they are all known."""
+    """Note the usual shapes."""
     names = [port.name for port in blueprint.inputs]
     listed = given if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
     if unknown := [name for name in listed if name not in names]:
@@ -191,14 +238,29 @@ def _expecting(blueprint: Blueprint, given: InputShapes | None) -> Blueprint:
     }
     blueprint = blueprint._replace(inputs=_with_true_names(blueprint.inputs, expected), expected=expected)
     check_shapes(blueprint.inputs, expected, "input_shapes")
-    if len(expected) == len(names) and not checks.deciding_inputs(blueprint)[0]:
-        try:
-            fused_graph(
-                blueprint, {port.name: phantom(expected[port.name], port.dtype) for port in blueprint.inputs}, set()
-            )
-        except MISTAKES as error:
-            raise SourceError(f"the model cannot run on inputs of the shapes {expected}: {error}") from None
     return blueprint
+
+
+def _usual_forms(blueprint: Blueprint) -> dict[str, Array] | None:
+    """Try the network on the usual shapes, if those are known, and return a phantom of each value.
+
+    A first axis that is still free counts as a batch of 1, if the network then runs.
+    """
+    shapes: dict[str, Any] = {
+        port.name: (1, *port.shape[1:])
+        for port in blueprint.inputs
+        if port.shape and all(isinstance(size, int) for size in port.shape[1:])
+    }
+    shapes |= blueprint.expected
+    if any(port.name not in shapes for port in blueprint.inputs) or checks.deciding_inputs(blueprint)[0]:
+        return None
+    try:
+        inputs = {port.name: phantom(shapes[port.name], port.dtype) for port in blueprint.inputs}
+        return fused_graph(blueprint, inputs, set()).values.forms
+    except MISTAKES as error:
+        if shapes != blueprint.expected:
+            return None
+        raise SourceError(f"the model cannot run on inputs of the shapes {shapes}: {error}") from None
 
 
 def _with_true_names(ports: tuple[Port, ...], expected: Mapping[str, Shape]) -> tuple[Port, ...]:
@@ -269,3 +331,9 @@ def _packed(value: Any, weight: Weight) -> writer.Pending:
     known = Record(weight.shape, weight.desc, weight.role.groups, weight.role.geometry.transposed, weight.role)
     make = functools.partial(lay_out, value, known.desc, known.groups, known.transposed, known.role, None)
     return writer.Pending(manifest.packed_entry(known), make, known, manifest.Origin(F32, weight.shape))
+
+
+def _transformed(value: Any) -> writer.Pending:
+    known = Record(value.shape, winograd_layout(value.shape), 1, False, None)
+    make = functools.partial(lay_out, value, known.desc, 1, False, None, None)
+    return writer.Pending(manifest.packed_entry(known), make, known, manifest.Origin(F32, value.shape))

@@ -60,7 +60,9 @@ def export(
         progress = options.pop("progress", None)
         compile_network(source, trial, **options)
         _require_agreement(Network(trial), arrays, _arrays(model(*_copied(args), **_copied(kwargs))))
-        return compile_network(trial, path, isa=options.get("isa"), progress=progress)
+        return compile_network(
+            trial, path, isa=options.get("isa"), winograd=options.get("winograd", True), progress=progress
+        )
 
 
 def _in_order(model: nn.Module, keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -110,3 +110,15 @@ def joint_axes(views: Sequence[View], leader: int) -> list[tuple[int, Shape]]:
         else:
             joined.append((size, strides))
     return joined
+
+
+def pitch_of(view: View) -> int | None:
+    """Return the elements between the positions of a view that is some of the channels of a channels-last array."""
+    batch, channels, *sizes = view.shape
+    outer = [
+        stride for size, stride in zip((batch, *sizes), (view.strides[0], *view.strides[2:]), strict=True) if size > 1
+    ]
+    pitch = outer[-1] if outer else channels
+    if pitch < channels:
+        return None
+    return pitch if view.lies_like(dense((batch, pitch, *sizes), CHANNELS_LAST)._replace(shape=view.shape)) else None

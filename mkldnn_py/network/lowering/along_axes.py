@@ -15,7 +15,7 @@ from mkldnn_py.network.ops.windows import pool_slides
 from mkldnn_py.network.steps import Located
 from mkldnn_py.onednn._along_axis import Interpolate, Normalize, Pool, Reduce, RunningSum, Softmax
 from mkldnn_py.values.dtypes import Array, Shape
-from mkldnn_py.values.views import CHANNELS_LAST, View, dense
+from mkldnn_py.values.views import View, dense
 
 Forms = Sequence[Array]
 
@@ -163,9 +163,11 @@ def _group_norm(
 def _pool(is_max: bool, b: StepBuilder, forms: Forms, x: Located, **attributes: Any) -> Located | None:
     if x.dtype != F32 or len(forms) > 1 or x.ndim > 5:
         return None
-    x, result = b.in_layout(x, CHANNELS_LAST), b.new(dense(forms[0].shape, CHANNELS_LAST))
+    (x, pitch), (result, result_pitch) = b.with_pitch(x), b.map_for(forms[0].shape)
     axes = list(map(tuple, pool_slides(x.shape, **attributes)))
-    routine = Pool(x.shape[0], axes, x.shape[1], is_max, bool(attributes.get("count_include_pad")))
+    routine = Pool(
+        x.shape[0], axes, x.shape[1], (pitch, result_pitch), is_max, bool(attributes.get("count_include_pad"))
+    )
     b.run("max pool" if is_max else "average pool", routine, x, result)
     return result
 

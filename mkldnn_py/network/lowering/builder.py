@@ -9,20 +9,18 @@ import numpy as np
 
 from mkldnn_py.network.inference import evaluate, forms_of
 from mkldnn_py.network.ops import OPS
-from mkldnn_py.network.ops.operation import F32, phantom
+from mkldnn_py.network.ops.operation import F32, MOST_AXES, phantom
 from mkldnn_py.network.steps import NUMPY, Action, BoundStep, Buffer, Located
 from mkldnn_py.onednn._loops import Copy
 from mkldnn_py.onednn._routine import Routine
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.dtypes import Array, Shape
-from mkldnn_py.values.views import PLANAR, View, dense
+from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, View, dense, pitch_of
 
 # A rule takes the builder, phantoms of the results, and then the op's inputs and attributes. It returns the results,
 # or, before it has added anything, None to leave the op to NumPy.
 Rule = Callable[..., Located | Sequence[Located] | None]
 Input = Located | Tensor | None
-
-_MOST_AXES = 8
 
 
 class StepBuilder:
@@ -33,6 +31,7 @@ class StepBuilder:
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self._rules = rules
         self.position = 0  # of the current node
+        self.home: Located | None = None  # where its result is wanted, as a part of a concatenation
         self.held_bytes = 0  # roughly, of the constants made for these shapes
 
     def apply(self, op: str, *inputs: Input, **attributes: Any) -> Located:
@@ -56,7 +55,7 @@ class StepBuilder:
         if not any(form.size for form in forms):
             return [self.new(dense(form.shape), form.dtype) for form in forms]
         data = [x for k, x in enumerate(inputs) if x is not None and k not in OPS[op].decisive]
-        usual = all(x.ndim <= _MOST_AXES and (0 not in x.shape or op == "Concat") for x in (*data, *forms))
+        usual = all(x.ndim <= MOST_AXES and (0 not in x.shape or op == "Concat") for x in (*data, *forms))
         results = None
         if op in self._rules and usual:
             results = self._rules[op](self, forms, *inputs, **attributes)
@@ -122,6 +121,18 @@ class StepBuilder:
     def in_layout(self, x: Located, layout: int = PLANAR) -> Located:
         """Return `x` dense in a layout of `values.views`."""
         return self.like(x, dense(x.shape, layout))
+
+    def with_pitch(self, x: Located) -> tuple[Located, int]:
+        """Return `x` channels-last, and the elements from one position to the next, which may include others."""
+        pitch = pitch_of(x.view)
+        return (x, pitch) if pitch else (self.in_layout(x, CHANNELS_LAST), x.shape[1])
+
+    def map_for(self, shape: Shape) -> tuple[Located, int]:
+        """Return channels-last room for the node's result, with its pitch. That is its home, if it has one."""
+        home = self.home
+        return self.with_pitch(
+            home if home is not None and home.shape == shape else self.new(dense(shape, CHANNELS_LAST))
+        )
 
     def compact(self, x: Located) -> Located:
         """Return `x` dense, with its order of axes."""

@@ -4,14 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from mkldnn_py.network.lowering.builder import Rule, StepBuilder
-from mkldnn_py.network.ops.norms import EPSILON
-from mkldnn_py.network.ops.operation import F32, per_channel
+from mkldnn_py.network.ops.operation import F32
 from mkldnn_py.network.steps import Located
 from mkldnn_py.onednn._loops import Elementwise, has_loop
-from mkldnn_py.values.batch_norm import BatchNorm
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.views import dense
 
@@ -80,18 +76,6 @@ def _cast(b: StepBuilder, forms: Forms, x: Located, *like: Located, **attributes
     return x if x.dtype == forms[0].dtype else loop("cast", b, forms, x)
 
 
-def _batch_norm(
-    b: StepBuilder, forms: Forms, x: Located, *statistics: Located, epsilon: float = EPSILON, **others: Any
-) -> Located | None:
-    if x.dtype != F32 or others.get("training_mode") or any(values.known is None for values in statistics):
-        return None
-    found = BatchNorm._make(
-        [*[np.asarray(values.known, np.float64) for values in statistics], epsilon]
-    ).scale_and_shift()
-    scale, shift = (b.constant(per_channel(values, x.ndim), F32) for values in found)
-    return b.apply("Add", b.apply("Mul", x, scale), shift)
-
-
 RULES: dict[str, Rule] = {
     **{op: functools.partial(loop, name) for op, name in _LOOPS.items()},
     **{op: functools.partial(_variadic, name, op) for op, name in (("Sum", "add"), ("Max", "max"), ("Min", "min"))},
@@ -101,7 +85,6 @@ RULES: dict[str, Rule] = {
     "Clip": _clip,
     "Cast": _cast,
     "CastLike": _cast,
-    "BatchNormalization": _batch_norm,
 }
 # These read each value once, so a spent one may be written over.
-_IN_PLACE = {*_LOOPS, "Activation", "BatchNormalization"}
+_IN_PLACE = {*_LOOPS, "Activation"}

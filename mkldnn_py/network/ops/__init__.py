@@ -1,6 +1,6 @@
 """The table of ops. Their names and meanings are ONNX's, in the form of its latest opset.
 
-Activation, Linear and Attend are ours: passes make them. docs/format.md lists what else differs.
+Activation, Linear, WinogradConv, Scale and Attend are ours: passes make them. docs/format.md lists what else differs.
 """
 
 from mkldnn_py.network.ops import (
@@ -16,6 +16,7 @@ from mkldnn_py.network.ops import (
 )
 from mkldnn_py.network.ops.operation import Operation
 
+PACKED = ("Conv", "ConvTranspose", "Linear", "WinogradConv")  # whose second input may be a packed weight
 OPS: dict[str, Operation] = {
     name: operation
     for family in (attention, elementwise, indexing, movement, norms, products, reductions, resize, windows)

@@ -11,6 +11,7 @@ from mkldnn_py.network.ops.operation import (
     Operation,
     axis_of,
     broadcast,
+    common_type,
     per_channel,
     phantom,
     require,
@@ -133,7 +134,17 @@ def _standardised(x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float =
     return (x - mean) / (np.sqrt(variance) + epsilon)
 
 
+def _scale(x: Array, scale: Array, shift: Array) -> Any:
+    return x * per_channel(scale, x.ndim) + per_channel(shift, x.ndim)
+
+
+def _scale_form(x: Array, scale: Array, shift: Array) -> Array:
+    require(x.ndim > 1 and scale.shape == shift.shape == x.shape[1:2], "a scale and a shift for each channel")
+    return phantom(x.shape, common_type(x, scale, shift))
+
+
 OPS: dict[str, Operation] = {
+    "Scale": Operation(_scale, _scale_form),
     "BatchNormalization": Operation(_batch_norm, _batch_norm_form),
     "InstanceNormalization": Operation(_instance_norm, _group_norm_form),
     "GroupNormalization": Operation(_group_norm, _group_norm_form),

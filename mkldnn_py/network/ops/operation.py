@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from mkldnn_py.values.dtypes import Array, Shape
 
+MOST_AXES = 8  # of the values that native code takes
 _ZEROS = bytes(16)
 F32, INT64, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(bool)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.network.ops.operation import (
+    F32,
     INT64,
     Operation,
     common_type,
@@ -17,7 +18,7 @@ from mkldnn_py.network.ops.operation import (
     widened,
 )
 from mkldnn_py.network.ops.reductions import extremes
-from mkldnn_py.values import limits
+from mkldnn_py.values import limits, winograd
 from mkldnn_py.values.arguments import integer, integers
 from mkldnn_py.values.dtypes import Array, Shape
 
@@ -180,6 +181,24 @@ def _conv(
     return _convolve(x, weight, bias, False, group=group, auto_pad=auto_pad, **geometry)
 
 
+def filter_shape(transformed: Shape) -> Shape:
+    """Return the shape of the filters that Winograd's weights stand for."""
+    require(transformed[2:] in [(side + 2, side + 2) for side in winograd.POINTS], "4x4 or 6x6 transformed weights")
+    return (*transformed[:2], 3, 3)
+
+
+def _winograd_conv(
+    x: Array, weight: Array, bias: Array | None = None, *, pads: Ints = None, auto_pad: str = "NOTSET"
+) -> Array:
+    return _conv(x, winograd.restore(weight), bias, pads=pads, auto_pad=auto_pad)
+
+
+def _winograd_form(x: Array, weight: Array, bias: Array | None = None, **padding: Any) -> Array:
+    return _convolution_form(
+        x, phantom(filter_shape(weight.shape), common_type(weight, phantom((), F32))), bias, False, **padding
+    )
+
+
 def _conv_transpose(
     x: Array,
     weight: Array,
@@ -311,6 +330,7 @@ OPS: dict[str, Operation] = {
     "ConvTranspose": Operation(
         _conv_transpose, lambda x, weight, bias=None, **others: _convolution_form(x, weight, bias, True, **others)
     ),
+    "WinogradConv": Operation(_winograd_conv, _winograd_form),
     "MaxPool": Operation(_max_pool, lambda x, **others: _pool_form(x, **others)[: others["outputs"]]),
     "AveragePool": Operation(_average_pool, lambda x, **others: _pool_form(x, **others)[0]),
     "LpPool": Operation(_norm_pool, lambda x, **others: _pool_form(x, **others)[0]),

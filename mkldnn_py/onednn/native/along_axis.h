@@ -18,6 +18,7 @@ struct Pooling {  // of (outer, depth, height, width, inner)
         int64_t size, result, kernel, stride, dilation, before, after;
     };
     int64_t outer, inner;
+    int64_t source_stride, result_stride;  // between positions
     Axis axes[3];
     bool is_max, counts_padding;
 };

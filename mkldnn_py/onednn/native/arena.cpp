@@ -77,6 +77,13 @@ void evict(Chunk &chunk, size_t page) {
     --idle_pages;
 }
 
+// Gives back the idle page that would be taken last. The one that has just become idle is often the next to be needed.
+void evict_last() {
+    for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk)
+        for (size_t page = kPages; page--;)
+            if (chunk->resident[page] && !chunk->used[page]) return evict(*chunk, page);
+}
+
 // Gives back the free units of a page that is partly in use.
 void evict_free_units(Chunk &chunk, size_t page) {
     char *start = chunk.base + page * kPage;
@@ -93,7 +100,7 @@ void flip(Chunk &chunk, size_t unit, size_t count) {
         if (!chunk.used[page] && chunk.resident[page]) --idle_pages;
         chunk.resident[page] = true;
         chunk.used[page] ^= (~uint64_t{0} >> (64 - width)) << bit;
-        if (!chunk.used[page] && ++idle_pages > kIdlePages) evict(chunk, page);
+        if (!chunk.used[page] && ++idle_pages > kIdlePages) evict_last();
         unit += width;
         count -= width;
     }

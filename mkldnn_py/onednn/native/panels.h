@@ -54,6 +54,13 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
 template <int Lanes>
 void convolve_depthwise(const Layer &layer, float *const *arguments, int threads) noexcept;
 
+// For a 3x3 kernel on two axes, with no stride, dilation or groups. The `kernel` of both axes is that of the
+// transformed weights, 4 or 6, which lie as (kernel, kernel, panels, inputs, 16).
+template <int Lanes>
+int64_t winograd_scratch(const Layer &layer, int threads) noexcept;
+template <int Lanes>
+void convolve_winograd(const Layer &layer, float *const *arguments, char *scratch, int threads) noexcept;
+
 // The second half of a transposed convolution, whose source holds what each tap makes of each input position:
 // (positions, groups, taps, outputs in whole panels). It adds up what falls on each position of the result.
 template <int Lanes>

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from mkldnn_py.torch.dropin import foreign
-from mkldnn_py.torch.dropin.tensor import RULES, lasting, ordinary, packed_value, replace_contents
+from mkldnn_py.torch.dropin.tensor import RULES, WITHOUT_RULES, lasting, ordinary, packed_value, replace_contents
 from mkldnn_py.torch.tensors import FLOAT_TYPES
 
-_PROPERTIES = ("shape", "ndim", "device", "layout", "requires_grad", "grad", "grad_fn", "is_leaf", "itemsize", "nbytes")
+_PROPERTIES = ("shape", "ndim", "device", "requires_grad", "grad", "grad_fn", "is_leaf", "itemsize", "nbytes")
 _KINDS = ("is_cpu", "is_cuda", "is_meta", "is_sparse", "is_nested", "is_xpu", "is_mps", "_backward_hooks")
 _METHODS = ("size", "dim", "ndimension", "numel", "nelement", "stride", "is_contiguous", "element_size", "__len__")
 _QUESTIONS = ("is_floating_point", "is_complex", "storage_offset", "get_device")
@@ -58,9 +58,11 @@ def _contiguous(func: Any, tensor: Any, **options: Any) -> Any:
 
 
 def _detach(func: Any, tensor: Any) -> Any:
-    """That of a module's weight is an ordinary tensor, so that `state_dict` is."""
-    value = packed_value(tensor)
-    return lasting(value) if value is not None and foreign.is_mkldnn(tensor) else NotImplemented
+    return NotImplemented if (value := packed_value(tensor)) is None else lasting(value)
+
+
+def _layout(func: Any, tensor: Any) -> Any:
+    return torch._mkldnn if foreign.is_mkldnn(tensor) else torch.strided  # type: ignore[attr-defined]
 
 
 def _clone(func: Any, tensor: Any, **options: Any) -> Any:
@@ -68,14 +70,7 @@ def _clone(func: Any, tensor: Any, **options: Any) -> Any:
 
 
 def _get_data(func: Any, tensor: Any) -> Any:
-    """Torch's own ``.data`` of the lent copy would not count writes as versions, so this is ``.detach()``."""
-    return (
-        NotImplemented
-        if packed_value(tensor) is None
-        else lasting(tensor._value)
-        if foreign.is_mkldnn(tensor)
-        else ordinary(tensor)
-    )
+    return _detach(func, tensor) if foreign.is_mkldnn(tensor) else NotImplemented
 
 
 def _set_data(func: Any, tensor: Any, new: Any) -> Any:
@@ -88,7 +83,8 @@ def _set_data(func: Any, tensor: Any, new: Any) -> Any:
     if new.shape == value.shape and new.is_cpu and new.dtype in FLOAT_TYPES and new.layout is torch.strided:
         value.assign(new)
         new = lasting(value)
-    replace_contents(tensor, new.requires_grad_(tensor.requires_grad))
+    with WITHOUT_RULES():
+        replace_contents(tensor, new.requires_grad_(tensor.requires_grad))
     return None
 
 
@@ -104,6 +100,7 @@ RULES.update(
         torch.Tensor.requires_grad_: _of_a_lasting_tensor,
         torch.Tensor.dtype.__get__: _dtype,  # type: ignore[attr-defined]
         torch.Tensor.is_mkldnn.__get__: _is_mkldnn,  # type: ignore[attr-defined]
+        torch.Tensor.layout.__get__: _layout,  # type: ignore[attr-defined]
         torch.Tensor.data.__get__: _get_data,  # type: ignore[attr-defined]
         torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
         torch._has_compatible_shallow_copy_type: lambda func, tensor, other: packed_value(tensor) is not None,

@@ -1,4 +1,4 @@
-"""The hooks that open a scope for a call of a converted module, and close it. Pickles name them."""
+"""The hooks of a converted model, which open a scope for each call and close it. Pickles name them."""
 
 from typing import Any
 
@@ -7,7 +7,16 @@ from torch import nn
 from torch.utils import _pytree
 
 from mkldnn_py.torch.dropin import foreign
-from mkldnn_py.torch.dropin.tensor import MkldnnTensor, ordinary, scope
+from mkldnn_py.torch.dropin.reports import ATTRIBUTE
+from mkldnn_py.torch.dropin.tensor import (
+    MkldnnTensor,
+    give_memory,
+    is_parameter,
+    ordinary,
+    packed_value,
+    replace_contents,
+    scope,
+)
 
 
 def enter(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -15,30 +24,45 @@ def enter(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if torch.compiler.is_compiling():
         return None
     if module in scope.modules:  # an interrupt, which runs no hook, has left it there
-        del scope.modules[scope.modules.index(module) :]
+        _pop(module)
+    for parameter in module.parameters() if torch._C._is_tracing() and isinstance(module, nn.Module) else ():
+        give_memory(parameter)
     has_mkldnn = any(map(foreign.is_mkldnn, (*args, *kwargs.values())))
-    if not scope.modules:
-        scope.gives_mkldnn = has_mkldnn
     scope.modules.append(module)
-    return (
-        (tuple(map(foreign.to_dense, args)), {key: foreign.to_dense(x) for key, x in kwargs.items()})
-        if has_mkldnn
-        else None
-    )
+    scope.given_mkldnn.append(has_mkldnn)
+    if not has_mkldnn:
+        return None
+    return tuple(map(foreign.to_dense, args)), {key: foreign.to_dense(x) for key, x in kwargs.items()}
+
+
+def _pop(module: nn.Module) -> bool:
+    """Close a module's scope and those inside it. Tell whether it was given inputs in an mkldnn layout."""
+    place = scope.modules.index(module)
+    had_mkldnn = scope.given_mkldnn[place]
+    del scope.modules[place:], scope.given_mkldnn[place:]
+    return had_mkldnn
 
 
 def leave(module: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
-    """Close the scope. If it was the outermost, every deferred tensor that is still alive becomes an ordinary one."""
+    """Close the scope. After a whole model or the outermost part, every living wrapper becomes ordinary."""
     if torch.compiler.is_compiling() or module not in scope.modules:
         return None
-    del scope.modules[scope.modules.index(module) :]
-    if scope.modules:
+    had_mkldnn = _pop(module)
+    if not scope.modules or ATTRIBUTE in vars(module):
+        made, scope.made = scope.made, []
+        for reference in made:
+            if type(tensor := reference()) is MkldnnTensor and (plain := ordinary(tensor)) is not tensor:
+                replace_contents(tensor, plain.detach())
+    if not had_mkldnn:
         return None
-    made, scope.made = scope.made, []
-    for reference in made:
-        if type(tensor := reference()) is MkldnnTensor:
-            ordinary(tensor)
-    return _pytree.tree_map(foreign.to_mkldnn, output) if scope.gives_mkldnn else None
+    return _pytree.tree_map_only(torch.Tensor, lambda x: foreign.to_mkldnn(ordinary(x)), output)
+
+
+def plain_state(module: nn.Module, state: dict[str, Any], prefix: str, metadata: Any) -> None:
+    """Put dense copies of a module's packed weights in its `state_dict`, unless that was to keep the parameters."""
+    for name in module._parameters:
+        if packed_value(value := state.get(prefix + name)) is not None and not is_parameter(value):
+            state[prefix + name] = ordinary(value)
 
 
 def watch(module: nn.Module) -> None:
@@ -46,3 +70,9 @@ def watch(module: nn.Module) -> None:
     if enter not in module._forward_pre_hooks.values():
         module.register_forward_pre_hook(enter, with_kwargs=True, prepend=True)
         module.register_forward_hook(leave, always_call=True)
+
+
+def keep_state_plain(module: nn.Module) -> None:
+    """Give a module with packed weights the hook for its `state_dict`, unless it has it."""
+    if plain_state not in module._state_dict_hooks.values():
+        module._register_state_dict_hook(plain_state)

@@ -1,6 +1,7 @@
 """`to_mkldnn`."""
 
 import collections
+import functools
 import math
 import warnings
 from collections.abc import Iterator
@@ -82,19 +83,22 @@ def to_mkldnn(
         fast = module if inplace else copying.substituted(module, weights)
         for each in fast.modules() if inplace else ():
             each._parameters.update({key: weights[id(x)] for key, x in each._parameters.items() if id(x) in weights})
-        finish(fast, lines)
+        finish(fast, lines, had_example=example_inputs is not None)
         if example_inputs is not None:
             _note_fusions(fast, example_run.run(fast, example_inputs)[0])
     return fast
 
 
-def finish(model: nn.Module, lines: list[Line]) -> nn.Module:
+def finish(model: nn.Module, lines: list[Line], *, had_example: bool = False) -> nn.Module:
     """Turn a model whose weights were swapped into the converted one."""
     for parameter in model.parameters():
         parameter.requires_grad = False
     for module in model.modules():
         if type(module) in PACKED_CLASSES and packed_value(module._parameters.get("weight")) is not None:
             module.__class__ = PACKED_CLASSES[type(module)]
+            module._note_weight()  # type: ignore[operator]
+        if any(map(packed_value, module._parameters.values())):
+            calls.keep_state_plain(module)
     # Programs also call the main parts of a model, such as its encoder.
     for module in (model, *[child for child in model.children() if child._modules]):
         if module is model or any(map(packed_value, module.parameters())):
@@ -102,7 +106,9 @@ def finish(model: nn.Module, lines: list[Line]) -> nn.Module:
     if ATTRIBUTE not in vars(model):
         is_folded = any(isinstance(module, FoldedBatchNorm) for module in model.modules())
         model.register_load_state_dict_pre_hook(
-            folded_models.refuse_unfolded_state if is_folded else folded_models.adopt_folded_state
+            folded_models.refuse_unfolded_state
+            if is_folded
+            else functools.partial(folded_models.adopt_folded_state, had_example)
         )
     for name in ("save", "save_to_buffer"):
         if not hasattr(model, name):

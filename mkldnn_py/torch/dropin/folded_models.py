@@ -10,6 +10,8 @@ from mkldnn_py.errors import UnsupportedError
 from mkldnn_py.torch.dropin import calls, foreign
 from mkldnn_py.torch.dropin.modules import FoldedBatchNorm, PackedLayer
 
+_GAINED_BIAS = "_mkldnn_py_gained_bias"
+
 
 class SharedWeight:
     """The `tensor`, `dtype` and `channels_last` of tied layers, until `PackedLayer` has made a weight of them."""
@@ -44,10 +46,13 @@ def refuse_unfolded_state(model: nn.Module, state: dict[str, Any], prefix: str, 
             raise UnsupportedError(f"{name} is folded; load these weights into the dense model and convert it again")
 
 
-def adopt_folded_state(model: nn.Module, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+def adopt_folded_state(
+    had_example: bool, model: nn.Module, state: dict[str, Any], prefix: str, *arguments: Any
+) -> None:
     """Let a model load the state of a folded one: its convolutions gain a bias, and those batch norms do nothing.
 
-    A state that merely leaves batch norms out is told apart by their version in its metadata, or by having no new bias.
+    A state that merely leaves batch norms out is told apart by their version in its metadata. Without that, it is
+    taken as folded if it brings a new bias, or if the model was converted with an example, as folding needed.
     """
     modules = dict(model.named_modules(prefix=prefix.removesuffix(".")))
     owners = {key.rpartition(".")[0] for key in state}
@@ -57,16 +62,20 @@ def adopt_folded_state(model: nn.Module, state: dict[str, Any], prefix: str, *ar
         if isinstance(each, nn.modules.batchnorm._BatchNorm) and name not in owners and each.track_running_stats
     }
     layers = {name: each for name, each in modules.items() if isinstance(each, PackedLayer)}
+    for name, layer in layers.items():
+        if f"{name}.weight" in state and f"{name}.bias" not in state and vars(layer).pop(_GAINED_BIAS, False):
+            layer.bias = None
     gaining = [layer for name, layer in layers.items() if layer.bias is None and f"{name}.bias" in state]
     versions = {getattr(state, "_metadata", {}).get(name, {}).get("version") for name in absent}
     if (
         not layers.keys() <= owners
         or len(gaining) > len(absent)
-        or not (versions == {1} or (versions == {None} and gaining))
+        or not (versions == {1} or (versions == {None} and (gaining or had_example)))
     ):
         return
     for layer in gaining:
         layer.bias = torch.zeros(layer.out_channels, dtype=layer.weight.dtype)  # type: ignore[call-overload]
+        vars(layer)[_GAINED_BIAS] = True
     for name, norm in absent.items():
         identity = {"weight": 1, "running_var": 1 - norm.eps}
         state.update(

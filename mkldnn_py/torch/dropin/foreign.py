@@ -6,14 +6,14 @@ import torch
 
 from mkldnn_py.tensor import Tensor, from_dense
 from mkldnn_py.torch.dropin.packed_value import PackedValue
-from mkldnn_py.torch.dropin.tensor import MkldnnTensor, is_parameter, lasting, packed_value
+from mkldnn_py.torch.dropin.tensor import MkldnnTensor, lasting, packed_value
 from mkldnn_py.torch.tensors import FLOAT_TYPES, mkldnn_to_dense
 
 
 def is_mkldnn(value: Any) -> bool:
-    """Tell whether `value` is such a tensor. A module's packed weight is not: it passes for a dense one."""
+    """Tell whether `value` is such a tensor."""
     if type(value) is MkldnnTensor:
-        return packed_value(value) is not None and not is_parameter(value)
+        return (packed := packed_value(value)) is not None and packed.is_mkldnn
     return isinstance(value, Tensor) or (isinstance(value, torch.Tensor) and value.is_mkldnn)
 
 
@@ -30,7 +30,9 @@ def to_mkldnn(value: Any) -> Any:
     """Return an ordinary tensor of floats as a MkldnnTensor, and anything else as it is."""
     if type(value) is not torch.Tensor or value.dtype not in FLOAT_TYPES or value.requires_grad or not value.is_cpu:
         return value
-    return lasting(PackedValue(from_dense(value), value.dtype, torch.empty_like(value, device="meta").stride()))
+    return lasting(
+        PackedValue(from_dense(value), value.dtype, torch.empty_like(value, device="meta").stride(), is_mkldnn=True)
+    )
 
 
 def call_densely(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], keep: object = None) -> Any:

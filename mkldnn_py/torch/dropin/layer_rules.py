@@ -14,12 +14,19 @@ from mkldnn_py.layers.shapes import CallShapes, call_shapes
 from mkldnn_py.torch.dropin import foreign
 from mkldnn_py.torch.dropin.deferred import Deferred, LayerInput, Padded, ValueForm, form_of
 from mkldnn_py.torch.dropin.packed_value import PackedValue
-from mkldnn_py.torch.dropin.tensor import RULES, deferred, deferred_value, packed_value, scope, with_strides
+from mkldnn_py.torch.dropin.tensor import (
+    INFERENCE_ONLY,
+    RULES,
+    deferred,
+    deferred_value,
+    packed_value,
+    scope,
+    with_strides,
+)
 from mkldnn_py.torch.tensors import FLOAT_TYPES, borrow, is_channels_last
 from mkldnn_py.values.dtypes import Array, Shape, to_data_type
 from mkldnn_py.values.role import Role
 
-_INFERENCE_ONLY = "a model from mkldnn_py.torch.to_mkldnn is for inference and has no gradients; use the dense model"
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 PLAIN_OR_NONE = {*_PLAIN, type(None)}
 _NO_PADDING = (0, "valid", (0,), (0, 0), (0, 0, 0))
@@ -108,7 +115,7 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> NoReturn:
-        raise UnsupportedError(_INFERENCE_ONLY)
+        raise UnsupportedError(INFERENCE_ONLY)
 
 
 def without_gradient(result: torch.Tensor, *sources: torch.Tensor | None) -> torch.Tensor:
@@ -117,15 +124,13 @@ def without_gradient(result: torch.Tensor, *sources: torch.Tensor | None) -> tor
     if forward_ad._current_level >= 0 and any(
         type(x) in _PLAIN and forward_ad.unpack_dual(x).tangent is not None for x in given
     ):
-        raise UnsupportedError(_INFERENCE_ONLY)
+        raise UnsupportedError(INFERENCE_ONLY)
     return _NoGradient.apply([result], *given) if wants_gradient(*given) else result  # type: ignore[no-untyped-call]
 
 
 def wants_gradient(*tensors: torch.Tensor | None) -> bool:
-    """Tell whether autograd would record a function of these."""
-    if forward_ad._current_level >= 0:
-        return True
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    """Tell whether autograd may record a function of these. With its mode off, that may be an autograd.Function."""
+    return forward_ad._current_level >= 0 or any([x.requires_grad for x in tensors if x is not None])
 
 
 def is_plain(x: Any, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> bool:

@@ -1,5 +1,6 @@
 """The classes that torch's seven plain layers get once their weight is packed."""
 
+import copy
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional
 from mkldnn_py.attr import Attr
 from mkldnn_py.errors import ArgumentError, UnsupportedError
 from mkldnn_py.layers import Conv, ConvTranspose, Layer, Linear
-from mkldnn_py.torch.dropin import foreign
+from mkldnn_py.torch.dropin import calls, foreign
 from mkldnn_py.torch.dropin.deferred import Deferred
 from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched, without_gradient
 from mkldnn_py.torch.dropin.packed_value import PackedValue
@@ -78,6 +79,11 @@ class PackedLayer(nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if old:
             self._adopt(old["_original"], old["_shared"], old["_layer"].bias, old["is_folded"])
+        self._note_weight()
+
+    def _note_weight(self) -> None:
+        if (value := packed_value(self._parameters.get("weight"))) is not None:
+            value.layers.add(self)
 
     def _adopt(self, original: str, shared: Any, bias: Any, is_folded: bool) -> None:
         self.__class__ = PACKED_CLASSES[getattr(nn, original)]
@@ -86,6 +92,8 @@ class PackedLayer(nn.Module):
             shared.weight = lasting(PackedValue(shared.tensor, shared.dtype, strides, is_folded=is_folded), True)
         values = None if bias is None else nn.Parameter(torch.tensor(bias, dtype=shared.dtype, device="cpu"), False)
         self._parameters.update(weight=shared.weight, bias=values)
+        self._note_weight()
+        calls.keep_state_plain(self)
 
     @property
     def is_folded(self) -> bool:
@@ -102,15 +110,28 @@ class PackedLayer(nn.Module):
         return layer
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old: Any = self.__dict__.get("_parameters", {}).get(name, False) if name in ("weight", "bias") else False
-        if name == "weight" and packed_value(old) is not None and value is not None and packed_value(value) is None:
-            if tuple(value.shape) != old.shape:
-                raise ArgumentError(f"{type(self).__name__}: weight must keep the shape {tuple(old.shape)}")
-            old.data = torch.as_tensor(value).to(old.dtype)
-            return
-        if old is not False and value is not None and not isinstance(value, nn.Parameter):
-            value = nn.Parameter(torch.as_tensor(value).clone(), False)
-        super().__setattr__(name, value)
+        parameters = self.__dict__.get("_parameters", {})
+        if name not in ("weight", "bias") or name not in parameters or value is None:
+            super().__setattr__(name, value)
+        elif name == "weight" and (old := packed_value(parameters[name])) is not None:
+            self._replace_weight(old, value)
+        else:
+            is_parameter = isinstance(value, nn.Parameter)
+            super().__setattr__(name, value if is_parameter else nn.Parameter(torch.as_tensor(value).clone(), False))
+            self._note_weight()
+
+    def _replace_weight(self, old: PackedValue, given: Any) -> None:
+        """Bind a new parameter here and in tied layers. The former one stays as it was, for whoever has kept it."""
+        former, new = self.weight, given
+        if tuple(given.shape) != old.shape:
+            raise ArgumentError(f"{type(self).__name__}: weight must keep the shape {old.shape}")
+        if packed_value(given) is None or not isinstance(given, nn.Parameter):
+            new = copy.deepcopy(former)
+            new.data = given if isinstance(given, nn.Parameter) else torch.as_tensor(given).to(old.dtype)
+        for layer in (self, *old.layers):
+            if layer._parameters.get("weight") is former:
+                layer._parameters["weight"] = new
+                layer._note_weight()  # type: ignore[operator]
 
     def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
         return super().forward(input) if output_size is None else super().forward(input, output_size)  # type: ignore[no-any-return]

@@ -1,6 +1,7 @@
 """`PackedValue`: what a lasting `MkldnnTensor` holds, such as a weight."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +12,9 @@ from mkldnn_py.layers.operator import Operator
 from mkldnn_py.onednn import cache
 from mkldnn_py.onednn.panels import panel_layout
 from mkldnn_py.tensor import Tensor, elements, lay_out
-from mkldnn_py.torch.tensors import FLOAT_TYPES, mkldnn_to_dense
+from mkldnn_py.torch.tensors import FLOAT_TYPES, borrow, mkldnn_to_dense
 from mkldnn_py.values.dtypes import DataType, Shape
+from mkldnn_py.values.record import checksum
 from mkldnn_py.values.role import Role, make_role
 from mkldnn_py.weights import pack_weight
 
@@ -29,10 +31,11 @@ def pack(weight: torch.Tensor, role: Role, dtype: object) -> Tensor:
 
 
 @contextlib.contextmanager
-def _unobserved() -> Iterator[None]:
+def unobserved() -> Iterator[None]:
     """Hide the making of a dense copy from tracers and modes, to which it is a constant."""
     tracing = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    if tracing:
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         with (
             torch.inference_mode(False),
@@ -42,7 +45,14 @@ def _unobserved() -> Iterator[None]:
         ):
             yield
     finally:
-        torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
+        if tracing:
+            torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
+
+
+def _checksum(dense: torch.Tensor) -> str:
+    """Torch's count of versions would miss writes through ``.data``, NumPy and DLPack."""
+    with unobserved():
+        return checksum(borrow(torch.empty(0, dtype=torch.uint8, device="cpu").set_(dense.untyped_storage())))
 
 
 class PackedValue:
@@ -58,6 +68,8 @@ class PackedValue:
         Whether an earlier release folded a batch norm into it.
     fused : tuple of str
         The steps that its latest call took in.
+    is_mkldnn : bool
+        Whether it stands in for one of ATen's mkldnn tensors. A module's weight does not: it passes for a dense one.
     """
 
     def __init__(
@@ -68,20 +80,22 @@ class PackedValue:
         swapped: bool = False,
         is_folded: bool = False,
         fused: tuple[str, ...] = (),
+        is_mkldnn: bool = False,
     ) -> None:
         self._tensor, self.dtype, self.strides, self.swapped = tensor, dtype, tuple(strides), swapped
-        self.is_folded, self.fused = is_folded, tuple(fused)
+        self.is_folded, self.fused, self.is_mkldnn = is_folded, tuple(fused), is_mkldnn
+        self.layers: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()  # the PackedLayers whose weight it is
         self.shape = tensor.shape[::-1] if swapped else tensor.shape
         if torch.empty_like(torch.empty_strided(self.shape, strides, device="meta")).stride() != self.strides:
             raise ArgumentError(f"a MkldnnTensor of shape {self.shape} cannot have the strides {self.strides}")
         self._operators: dict[object, Operator] = {}
         self.plans = cache.Cache(_MOST_PLANS)  # for its callers, until the bytes change
         self._lent: torch.Tensor | None = None
-        self._version, self.keeps_copy = 0, False
+        self._checksum, self.keeps_copy = "", False
 
     def fields(self) -> tuple[Any, ...]:
         """Return the arguments that make an equal value."""
-        return self.tensor, self.dtype, self.strides, self.swapped, self.is_folded, self.fused
+        return self.tensor, self.dtype, self.strides, self.swapped, self.is_folded, self.fused, self.is_mkldnn
 
     @property
     def tensor(self) -> Tensor:
@@ -92,7 +106,7 @@ class PackedValue:
     def copy(self) -> torch.Tensor:
         """Return the dense tensor, on memory of its own."""
         stored = self.tensor
-        with _unobserved():
+        with unobserved():
             values = mkldnn_to_dense(stored, self.dtype if stored.quantization is not None else None)
             if values.is_quantized:
                 return values
@@ -101,11 +115,11 @@ class PackedValue:
 
     def lend(self) -> torch.Tensor:
         """Return the dense tensor that may be written to."""
-        with _unobserved():
+        with unobserved():
             lent = self._lent
             if lent is None:
                 lent = self.copy()
-                self._version, self._lent = lent._version, lent
+                self._checksum, self._lent = _checksum(lent), lent
             return lent.detach()  # a second holder of the storage, for as long as the caller has it
 
     def settle(self) -> None:
@@ -113,12 +127,11 @@ class PackedValue:
         lent = self._lent
         if lent is None:
             return
-        storage, version = lent.untyped_storage(), lent._version
-        numpy_saw_it = not storage.resizable()  # whose writes torch does not count
-        if version != self._version or numpy_saw_it:
+        is_in_use = self.keeps_copy or torch._C._storage_Use_Count(lent.untyped_storage()._cdata) > 2
+        if (found := _checksum(lent)) != self._checksum:
             self._repack(lent, self._tensor.data_type if self._tensor.quantization is None else self.dtype)
-            self._version = version
-        if (numpy_saw_it or not self.keeps_copy) and torch._C._storage_Use_Count(storage._cdata) <= 2:
+            self._checksum = found
+        if not is_in_use:
             self._lent = None
 
     def assign(self, dense: torch.Tensor) -> None:

@@ -44,7 +44,7 @@ def save(path: files.PathLike, model: nn.Module) -> None:
         own: dict[str, Any] = dict(copying.own_tensors(module))
         for key, value in own.items():
             if (packed := packed_value(value)) is not None:
-                own[key], dtype, *rest = packed.fields()
+                own[key], dtype, *rest, _ = packed.fields()
                 described["weights"][_key(name, key)] = dict(zip(_FIELDS, (str(dtype), *rest), strict=True))
         if isinstance(module, FoldedBatchNorm):
             described["folded"].append(name)

@@ -15,8 +15,8 @@ from mkldnn_py.errors import ArgumentTypeError, UnsupportedError
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.torch.dropin.deferred import Deferred
-from mkldnn_py.torch.dropin.packed_value import PackedValue
-from mkldnn_py.torch.tensors import to_torch_dtype
+from mkldnn_py.torch.dropin.packed_value import PackedValue, unobserved
+from mkldnn_py.torch.tensors import FLOAT_TYPES, to_torch_dtype
 from mkldnn_py.values.dtypes import Array, Shape
 from mkldnn_py.values.views import dense
 
@@ -29,6 +29,7 @@ _NO_STORAGE = "a MkldnnTensor has no dense memory; assign its .data or its .to_d
 _WITHOUT_NORM = (
     "this call reads a folded convolution without the batch norm that it holds; convert the dense model again"
 )
+INFERENCE_ONLY = "a model from mkldnn_py.torch.to_mkldnn is for inference and has no gradients; use the dense model"
 _CPU = torch.device("cpu")
 _INTEGERS = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
 
@@ -44,8 +45,8 @@ class CallScope(threading.local):
 
     def __init__(self) -> None:
         self.modules: list[torch.nn.Module] = []
+        self.given_mkldnn: list[bool] = []  # for each of those
         self.made: list[weakref.ref[torch.Tensor]] = []
-        self.gives_mkldnn = False
 
 
 scope = CallScope()
@@ -71,7 +72,9 @@ class MkldnnTensor(torch.Tensor):
         if not isinstance(tensor, Tensor):
             raise ArgumentTypeError(f"MkldnnTensor takes a mkldnn_py.Tensor, not {type(tensor).__name__}")
         dtype = to_torch_dtype(tensor.data_type, quantized=tensor.quantization is not None)
-        return lasting(PackedValue(tensor, dtype, dense([max(size, 1) for size in tensor.shape]).strides))  # type: ignore[arg-type]
+        return lasting(
+            PackedValue(tensor, dtype, dense(tuple(max(size, 1) for size in tensor.shape)).strides, is_mkldnn=True)
+        )
 
     def __init__(self, tensor: Tensor) -> None:
         pass
@@ -86,6 +89,10 @@ class MkldnnTensor(torch.Tensor):
         """Return the number of axes. Every batch norm asks, so this takes no rule."""
         value = self._value
         return len(value.form.shape if isinstance(value, Deferred) else value.shape)
+
+    def as_subclass(self, cls: Any) -> Any:
+        """Torch's own method would go past the rules."""
+        return ordinary(self).as_subclass(cls)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -147,7 +154,9 @@ class MkldnnTensor(torch.Tensor):
 
 def wrapper(value: Any, shape: Shape, strides: Shape, dtype: torch.dtype) -> MkldnnTensor:
     """Return a tensor without storage that stands for `value`."""
-    tensor: MkldnnTensor = torch.Tensor._make_wrapper_subclass(MkldnnTensor, shape, strides, dtype=dtype, device=_CPU)
+    tensor: MkldnnTensor = torch.Tensor._make_wrapper_subclass(
+        MkldnnTensor, shape, strides, dtype=dtype, device=_CPU, storage_size=0
+    )
     tensor._value = value
     torch._C._set_throw_on_mutable_data_ptr(tensor)  # C++ that asks for its memory gets an error
     return tensor
@@ -167,22 +176,25 @@ def _rebuild(as_parameter: bool, tensor: Tensor, *fields: Any) -> MkldnnTensor:
     return lasting(PackedValue(tensor, *fields), as_parameter)
 
 
-def is_parameter(tensor: torch.Tensor) -> bool:
+def is_parameter(tensor: object) -> bool:
     """Tell whether a MkldnnTensor is a module's weight."""
     return "_is_param" in tensor.__dict__
 
 
 def packed_value(tensor: object) -> PackedValue | None:
     """Return what a lasting MkldnnTensor holds, and None for anything else."""
-    return value if type(tensor) is MkldnnTensor and type(value := tensor._value) is PackedValue else None
+    value = tensor.__dict__.get("_value") if type(tensor) is MkldnnTensor else None
+    return value if type(value) is PackedValue else None
 
 
-def deferred_value(tensor: object) -> Deferred | None:
+def deferred_value(tensor: Any) -> Deferred | None:
     """Return what a MkldnnTensor holds inside a call, and None for anything else."""
-    if type(tensor) is not MkldnnTensor or not isinstance(value := tensor._value, Deferred):
+    if type(tensor) is not MkldnnTensor or not isinstance(value := tensor.__dict__.get("_value"), Deferred):
         return None
     if value.lacks_norm:
         raise UnsupportedError(_WITHOUT_NORM)
+    if torch.is_grad_enabled() and tensor.requires_grad:  # an autograd.Function has returned it
+        raise UnsupportedError(INFERENCE_ONLY)
     return value
 
 
@@ -226,45 +238,76 @@ def replace_contents(tensor: MkldnnTensor, other: torch.Tensor) -> None:
     del tensor.__dict__["_value"]
 
 
+def give_memory(tensor: torch.Tensor) -> None:
+    """Put a dense copy behind a weight that is being traced: TorchScript keeps it, and reads its memory to save it."""
+    if (value := packed_value(tensor)) is not None and tensor.dtype in FLOAT_TYPES:
+        with unobserved():
+            tensor.set_(value.copy().untyped_storage(), 0, value.shape, value.strides)
+
+
 def ordinary(tensor: Any) -> Any:
     """Return the ordinary tensor for a MkldnnTensor. A deferred one becomes that itself, so views write through."""
     value = tensor.__dict__.get("_value", tensor)
     if isinstance(value, PackedValue):
         value.keeps_copy |= bool(scope.modules)  # a model that reads it will do so on every call
+        if torch._C._is_tracing():
+            give_memory(tensor)
         return value.lend()
-    if deferred_value(tensor) is None:
+    if not isinstance(value, Deferred):
         return value
     with WITHOUT_RULES():
+        deferred_value(tensor)  # which raises if it may not be read
         plain = with_strides(value.values(), value.form.strides, may_share=not value.is_read)
         with _becoming_ordinary:
             if type(tensor) is MkldnnTensor:
                 replace_contents(tensor, plain)
+                if scope.modules:
+                    scope.made.append(weakref.ref(plain))  # now the spent wrapper, which C++ may hand back
     return tensor
 
 
 def with_ordinary_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call a function with an ordinary tensor in place of each MkldnnTensor."""
-    lent: list[tuple[torch.Tensor, MkldnnTensor]] = []
+    """Call a function with an ordinary tensor in place of each MkldnnTensor.
+
+    One that stands in for ATen's becomes ATen's, for TorchScript, for mkldnn's functions, and beside another.
+    """
+    lent: list[tuple[torch.Tensor, MkldnnTensor, int]] = []
 
     def replaced(item: Any) -> Any:
         if type(item) is not MkldnnTensor:
-            return (
-                _pytree.tree_map_only(MkldnnTensor, replaced, item)
-                if isinstance(item, (list, tuple, dict)) and _holds_tensors(item)
-                else item
-            )
-        plain = ordinary(item)
+            is_nested = isinstance(item, (list, tuple, dict)) and _holds_tensors(item)
+            return _pytree.tree_map_only(MkldnnTensor, replaced, item) if is_nested else item
+        value, plain = packed_value(item), ordinary(item)
+        if value is not None and value.is_mkldnn and _wants_mkldnn(func, (*args, *kwargs.values())):
+            plain = plain.to_mkldnn()
         if plain is not item:
-            lent.append((plain, item))
+            lent.append((plain, item, 0 if value is None or plain.is_mkldnn else plain.untyped_storage()._cdata))
         return plain
 
     result = func(*map(replaced, args), **{name: replaced(item) for name, item in kwargs.items()})
-    result = next((item for plain, item in lent if plain is result), result)  # as a function in place returns
-    values = [packed_value(item) for _, item in lent]
-    lent.clear()
+    values = [packed_value(item) for _, item, _ in lent]
+    if returned := next((each for each in lent if each[0] is result), None):  # as a function in place does
+        result = _take_changes(*returned)
+    del lent[:], returned
     for value in filter(None, values):
         value.settle()
     return result
+
+
+def _wants_mkldnn(func: Any, arguments: tuple[Any, ...]) -> bool:
+    name = getattr(func, "__name__", "")
+    is_for_them = isinstance(func, torch.ScriptMethod) or ("mkldnn" in name and not name.startswith("to_"))
+    return is_for_them or any(type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_mkldnn for x in arguments)
+
+
+def _take_changes(plain: torch.Tensor, tensor: MkldnnTensor, storage: int) -> MkldnnTensor:
+    """Follow the changes to a stand-in that the lent memory does not show, such as a new shape."""
+    if (value := packed_value(tensor)) is None or plain.is_quantized:
+        return tensor
+    lent = value.shape, value.strides, storage
+    if plain.is_mkldnn or (plain.shape, plain.stride(), plain.untyped_storage()._cdata) != lent:
+        RULES[torch.Tensor.data.__set__](None, tensor, plain.to_dense())  # type: ignore[attr-defined]
+    return tensor
 
 
 def _holds_tensors(container: Any) -> bool:

@@ -25,8 +25,8 @@ template <bool IsMax>
 void pool_row(const Pooling &pooling, const Window &deep, const Window &high, const float *x, float *result) {
     constexpr int kTogether = 4;  // vectors of channels, which share the walk over a window
     const Pooling::Axis &depth = pooling.axes[0], &height = pooling.axes[1], &width = pooling.axes[2];
-    const int64_t inner = pooling.inner;
-    for (int64_t position = 0; position < width.result; ++position, result += inner) {
+    const int64_t inner = pooling.inner, step = pooling.source_stride;
+    for (int64_t position = 0; position < width.result; ++position, result += pooling.result_stride) {
         const Window wide(width, position, pooling.counts_padding);
         const float divisor = float(deep.divisor) * high.divisor * wide.divisor;
         const auto vectors = [&](auto together, int64_t at, int64_t lanes) {
@@ -37,7 +37,7 @@ void pool_row(const Pooling &pooling, const Window &deep, const Window &high, co
                     const int64_t row =
                         (deep.first + d * depth.dilation) * height.size + high.first + h * height.dilation;
                     for (int64_t w = 0; w < wide.count; ++w) {
-                        const float *from = x + (row * width.size + wide.first + w * width.dilation) * inner + at;
+                        const float *from = x + (row * width.size + wide.first + w * width.dilation) * step + at;
                         UNROLLED for (int k = 0; k < together; ++k) {
                             const Vec value = load(from + k * kLanes, together > 1 ? kLanes : lanes);
                             totals[k] = IsMax ? larger(totals[k], value) : totals[k] + value;
@@ -59,13 +59,13 @@ void pool_row(const Pooling &pooling, const Window &deep, const Window &high, co
 template <int Lanes>
 void pool(const Pooling &pooling, const float *x, float *result, int threads) noexcept {
     const Pooling::Axis &depth = pooling.axes[0], &height = pooling.axes[1], &width = pooling.axes[2];
-    const int64_t slab = depth.size * height.size * width.size * pooling.inner, rows = depth.result * height.result;
+    const int64_t slab = depth.size * height.size * width.size * pooling.source_stride, rows = depth.result * height.result;
     team::share(pooling.outer * rows, pooling.outer * slab * 4, threads, [&](int64_t first, int64_t last) {
         for (int64_t row = first; row < last; ++row) {
             const Window deep(depth, row % rows / height.result, pooling.counts_padding);
             const Window high(height, row % height.result, pooling.counts_padding);
             (pooling.is_max ? pool_row<true> : pool_row<false>)(pooling, deep, high, x + row / rows * slab,
-                                                                result + row * width.result * pooling.inner);
+                                                                result + row * width.result * pooling.result_stride);
         }
     });
 }

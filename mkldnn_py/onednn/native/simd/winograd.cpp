@@ -1,0 +1,216 @@
+// A 3x3 convolution by Winograd's F(Side x Side): patches of the input are transformed, multiplied by weights that were
+// transformed beforehand, and transformed back. values/winograd.py has the matrices that these sums spell out.
+#include <utility>
+
+#include "../team.h"
+#include "epilogue.h"
+#include "lookahead.h"
+
+namespace panels {
+namespace {
+
+using tile::kColumns;
+using tile::kPanel;
+using tile::kRows;
+
+constexpr float kA = 0.625f, kB = 1.5f;  // F(4) interpolates at 0, at these and their negatives, and at infinity
+constexpr float kAA = kA * kA, kBB = kB * kB;
+constexpr int64_t kBlockColumns = 4 * kPanel;
+
+template <int Side>
+ALWAYS_INLINE void transform_line(const Vec (&d)[Side + 2], Vec (&v)[Side + 2]) {
+    if constexpr (Side == 2) {
+        v[0] = d[2] - d[0], v[1] = d[2] + d[1], v[2] = d[2] - d[1], v[3] = d[3] - d[1];
+    } else {
+        const Vec even_a = d[4] - kBB * d[2], odd_a = d[3] - kBB * d[1];
+        const Vec even_b = d[4] - kAA * d[2], odd_b = d[3] - kAA * d[1];
+        v[0] = d[4] - (kAA + kBB) * d[2] + kAA * kBB * d[0];
+        v[1] = even_a + kA * odd_a, v[2] = even_a - kA * odd_a;
+        v[3] = even_b + kB * odd_b, v[4] = even_b - kB * odd_b;
+        v[5] = d[5] - (kAA + kBB) * d[3] + kAA * kBB * d[1];
+    }
+}
+
+template <int Side>
+ALWAYS_INLINE void restore_line(const Vec (&m)[Side + 2], Vec (&y)[Side]) {
+    const Vec sum_a = m[1] + m[2], difference_a = m[1] - m[2];
+    if constexpr (Side == 2) {
+        y[0] = m[0] + sum_a, y[1] = difference_a + m[3];
+    } else {
+        const Vec sum_b = m[3] + m[4], difference_b = m[3] - m[4];
+        y[0] = m[0] + sum_a + sum_b;
+        y[1] = kA * difference_a + kB * difference_b;
+        y[2] = kAA * sum_a + kBB * sum_b;
+        y[3] = m[5] + kA * kAA * difference_a + kB * kBB * difference_b;
+    }
+}
+
+// Where a patch lies in the result.
+struct Patch {
+    int64_t sample, y, x;
+};
+
+// How the work is cut up: into runs of patches, and blocks of output channels.
+struct Runs {
+    int64_t across, down, patches;
+    int64_t count, longest, column_blocks, block_width;
+    bool columns_first;                   // whether threads share out the weights rather than the input
+    int64_t pitch;                        // between the transformed channels of two patches
+    int64_t input_stride, output_stride;  // between two points of the transform
+    int64_t thread_floats;
+
+    Runs(const Layer &layer, int side, int threads) {
+        const int64_t points = (side + 2) * (side + 2);
+        across = divide_up(layer.axes[2].result, side), down = divide_up(layer.axes[1].result, side);
+        patches = layer.batch * down * across, pitch = round_up(layer.inputs, kPanel);
+        column_blocks = divide_up(layer.outputs, kBlockColumns);
+        block_width = round_up(divide_up(layer.outputs, column_blocks), kPanel);
+        // Weights that fit the second cache leave room for a short run. Others are fetched for each, so it is long.
+        const bool weights_stay = points * layer.inputs * layer.outputs * 4 <= 640 << 10;
+        const int64_t wanted = weights_stay ? tuning("WS", 18) : tuning("WL", 60);
+        count = divide_up(divide_up(patches, kRows), wanted / kRows);
+        columns_first = count < threads && column_blocks >= threads;
+        if (!columns_first) count = std::min(round_up(count, threads), divide_up(patches, kRows));
+        longest = divide_up(divide_up(patches, kRows), count) * kRows;
+        input_stride = (longest * pitch) | kPanel, output_stride = (longest * block_width) | kPanel;  // odd in lines
+        thread_floats = points * (input_stride + output_stride);
+    }
+
+    int64_t start(int64_t run) const { return std::min(run * divide_up(patches, kRows) / count * kRows, patches); }
+    Patch patch(int64_t index, int side) const {
+        return {index / across / down, index / across % down * side, index % across * side};
+    }
+};
+
+template <int Side, bool IsInside>
+void transform_patch(const Layer &layer, const float *source, const Patch &patch, float *to, int64_t stride) {
+    constexpr int kSpan = Side + 2;
+    const Axis height = layer.axes[1], width = layer.axes[2];
+    const int64_t top = patch.y - height.before, left = patch.x - width.before;
+    const int64_t step = layer.source_stride, line = width.size * step;
+    const int64_t origin = (patch.sample * height.size + top) * line + left * step;
+    each_vector(layer.inputs, [&](int64_t channel, int64_t lanes) __attribute__((always_inline)) {
+        Vec half[kSpan][kSpan], given[kSpan], made[kSpan];
+        UNROLLED for (int y = 0; y < kSpan; ++y) {
+            UNROLLED for (int x = 0; x < kSpan; ++x) {
+                const bool is_inside = IsInside || (uint64_t(top + y) < uint64_t(height.size) &&
+                                                    uint64_t(left + x) < uint64_t(width.size));
+                given[x] = is_inside ? load(source + (origin + y * line + x * step + channel), lanes) : Vec{};
+            }
+            transform_line<Side>(given, half[y]);
+        }
+        float *point = to + channel;
+        UNROLLED for (int x = 0; x < kSpan; ++x, point += stride) {
+            UNROLLED for (int y = 0; y < kSpan; ++y) given[y] = half[y][x];
+            transform_line<Side>(given, made);
+            UNROLLED for (int y = 0; y < kSpan; ++y) store(point + y * kSpan * stride, made[y]);
+        }
+    });
+}
+
+template <int Side, bool IsWhole>
+void restore_patch(const Layer &layer, float *const *arguments, const Patch &patch, const float *from, int64_t stride,
+                   int64_t column, int64_t columns) {
+    constexpr int kSpan = Side + 2;
+    const int64_t width = layer.axes[2].result, step = layer.result_stride;
+    const int64_t rows = std::min<int64_t>(Side, layer.axes[1].result - patch.y);
+    const int64_t positions = std::min<int64_t>(Side, width - patch.x);
+    const int64_t first = (patch.sample * layer.axes[1].result + patch.y) * width + patch.x;
+    const tile::Finish finish = finish_at(layer.epilogue, arguments, first, column);
+    const float *const bias = layer.has_bias ? arguments[kBias] + column : nullptr;
+    float *const result = arguments[kResult] + first * step + column;
+    each_vector(columns, [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
+        Vec half[kSpan][Side], given[kSpan], made[Side];
+        UNROLLED for (int x = 0; x < kSpan; ++x) {
+            UNROLLED for (int y = 0; y < kSpan; ++y) given[y] = load(from + (y * kSpan + x) * stride + at);
+            restore_line<Side>(given, half[x]);
+        }
+        const Vec added = bias ? load(bias + at, lanes) : Vec{};
+        UNROLLED for (int y = 0; y < Side; ++y) {
+            UNROLLED for (int x = 0; x < kSpan; ++x) given[x] = half[x][y];
+            restore_line<Side>(given, made);
+            UNROLLED for (int x = 0; x < Side; ++x) if (IsWhole || (y < rows && x < positions))
+                store(result + (y * width + x) * step + at, finished(finish, made[x] + added, y * width + x, at, lanes), lanes);
+        }
+    });
+    for (int64_t y = 0; layer.epilogue.count && y < rows; ++y)
+        run_steps(layer, arguments, first + y * width, positions, column, columns);
+}
+
+// Multiplies each point of the transformed patches by its weights for one block of columns.
+void multiply_points(const Layer &layer, const Runs &runs, int points, int64_t patches, const float *inputs,
+                     const float *weights, const float *next_weights, int64_t columns, float *outputs) {
+    const int64_t panel_stride = layer.inputs * kPanel, point_stride = divide_up(layer.outputs, kPanel) * panel_stride;
+    const float *rows[kRows];
+    tile::Tile part;
+    part.left = rows, part.depth = layer.inputs, part.panel_stride = panel_stride;
+    part.result_stride = runs.block_width;
+    for (int point = 0; point < points; ++point, weights += point_stride)
+        for (int64_t column = 0; column < columns; column += kColumns) {
+            part.columns = int(std::min<int64_t>(kColumns, columns - column));
+            part.panels = weights + column * layer.inputs;
+            const float *next = column + kColumns < columns ? part.panels + kColumns * layer.inputs
+                                : point + 1 < points        ? weights + point_stride
+                                                            : next_weights;
+            tile::Lookahead lookahead(next, panel_stride, part.columns, patches);
+            for (int64_t patch = 0; patch < patches; patch += part.rows) {
+                part.rows = tile::next_rows(patches - patch, kRows);
+                for (int row = 0; row < kRows; ++row)
+                    rows[row] = inputs + point * runs.input_stride + (patch + row) * runs.pitch;
+                part.result = outputs + point * runs.output_stride + patch * runs.block_width + column;
+                lookahead.assign(part);
+                tile::multiply<kLanes>(part);
+            }
+        }
+}
+
+template <int Side>
+void convolve_by(const Layer &layer, float *const *arguments, float *scratch, int threads) {
+    constexpr int kPoints = (Side + 2) * (Side + 2);
+    const Runs runs(layer, Side, threads);
+    const Axis &height = layer.axes[1], &width = layer.axes[2];
+    const double work = double(runs.patches + 8) * kPoints * layer.inputs * layer.outputs;
+    const auto weights_of = [&](int64_t block) { return arguments[kWeights] + block * runs.block_width * layer.inputs; };
+    team::share_and_help(runs.count * runs.column_blocks, int64_t(std::min(work / 4, 1e15)), threads, [&](int thread, auto next) {
+        float *const inputs = scratch + thread * runs.thread_floats, *outputs = inputs + kPoints * runs.input_stride;
+        int64_t transformed = -1;
+        for (int64_t item; (item = next()) >= 0;) {
+            const int64_t run = item / runs.column_blocks, block = item % runs.column_blocks;
+            const int64_t first = runs.start(run), patches = runs.start(run + 1) - first;
+            for (int64_t index = 0; transformed != run && index < patches; ++index) {
+                const Patch patch = runs.patch(first + index, Side);
+                const bool is_inside = patch.y >= height.before && patch.y - height.before + Side + 2 <= height.size &&
+                                       patch.x >= width.before && patch.x - width.before + Side + 2 <= width.size;
+                (is_inside ? transform_patch<Side, true> : transform_patch<Side, false>)(
+                    layer, arguments[kSource], patch, inputs + index * runs.pitch, runs.input_stride);
+            }
+            transformed = run;
+            const int64_t column = block * runs.block_width, columns = std::min(runs.block_width, layer.outputs - column);
+            multiply_points(layer, runs, kPoints, patches, inputs, weights_of(block),
+                            weights_of((block + 1) % runs.column_blocks), round_up(columns, kPanel), outputs);
+            for (int64_t index = 0; index < patches; ++index) {
+                const Patch patch = runs.patch(first + index, Side);
+                const bool is_whole = patch.y + Side <= height.result && patch.x + Side <= width.result;
+                (is_whole ? restore_patch<Side, true> : restore_patch<Side, false>)(
+                    layer, arguments, patch, outputs + index * runs.block_width, runs.output_stride, column, columns);
+            }
+        }
+    });
+}
+
+}  // namespace
+
+template <int Lanes>
+int64_t winograd_scratch(const Layer &layer, int threads) noexcept {
+    return 4 * threads * Runs(layer, int(layer.axes[2].kernel - 2), threads).thread_floats;
+}
+
+template <int Lanes>
+void convolve_winograd(const Layer &layer, float *const *arguments, char *scratch, int threads) noexcept {
+    (layer.axes[2].kernel == 4 ? convolve_by<2> : convolve_by<4>)(layer, arguments, reinterpret_cast<float *>(scratch), threads);
+}
+
+template int64_t winograd_scratch<LANES>(const Layer &, int) noexcept;
+template void convolve_winograd<LANES>(const Layer &, float *const *, char *, int) noexcept;
+
+}  // namespace panels
