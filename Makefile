@@ -24,18 +24,20 @@ install: $(VENV)/installed-$(subst /,_,$(ONEDNN))
 test: install $(VENV)/has-test
 	$(PY) -m pytest $(PYTEST) $(ARGS)
 
-test-large: install $(VENV)/has-test $(VENV)/has-bench
+test-large: install $(VENV)/has-test
 	$(PY) -m pytest -m large $(ARGS)
 
-# The same tests against conda-forge's oneDNN 3.12, which needs its own libstdc++.
+# The tests whose outcome can depend on oneDNN's version, against conda-forge's 3.12, which needs its own libstdc++.
 test-system: build/site-system $(VENV)/has-test
+	PYTEST_ADDOPTS="$(addprefix --ignore=tests/,network cli pytorch/test_export.py safety/test_parsers.py)" \
 	LD_LIBRARY_PATH=$(CONDA)/lib PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) $(ARGS)
 
-# oneDNN's own code is not instrumented, so the reruns under other instruction sets would add nothing.
+# Without the tests that spend their time in Python, or in processes of their own.
 sanitize: build/site-sanitize $(VENV)/has-test
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2 UBSAN_OPTIONS=halt_on_error=1 \
-	PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) --capture=sys --ignore=tests/test_instruction_sets.py $(ARGS)
+	PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) --capture=sys \
+		$(addprefix --ignore=tests/,test_instruction_sets.py test_docs.py cli pytorch/test_export.py) $(ARGS)
 
 fuzz: install $(VENV)/has-fuzz
 	for parser in artifact record plan layout network; do \
@@ -56,7 +58,7 @@ lint: install $(VENV)/has-test
 	mypy
 	cd build && $(PY) -m mypy.stubtest --mypy-config-file ../pyproject.toml --allowlist ../tools/stubtest_allowlist.txt mkldnn_py
 
-bench: install $(VENV)/has-test $(VENV)/has-bench $(VENV)/has-peers
+bench: install $(VENV)/has-test $(VENV)/has-peers
 	$(VENV)/bin/python bench/run.py $(ARGS)
 
 fusion-table: install build/site-system $(VENV)/has-test
@@ -95,7 +97,8 @@ $(CONDA)/lib/libdnnl.so.3:
 
 build/site-system: $(SOURCES) $(VENV)/has-build | $(CONDA)/lib/libdnnl.so.3
 	rm -rf $@
-	LD_LIBRARY_PATH=$(CONDA)/lib $(BUILD) --target $@ -Cbuild-dir=build/system -Csetup-args=-Donednn=$(CONDA)
+	LD_LIBRARY_PATH=$(CONDA)/lib $(BUILD) --target $@ -Cbuild-dir=build/system -Csetup-args=-Donednn=$(CONDA) \
+		-Csetup-args=-Doptimization=0
 
 build/site-sanitize: $(SOURCES) $(VENV)/has-build
 	rm -rf $@

@@ -98,7 +98,7 @@ def packing() -> Iterator[Row]:
     yield Row("Pack them, tuned", TWO_STEPS, tuned, two_steps, 4)
     yield Row("Pack them, tuned", f"{ONE_STEP}, with a size", tuned, their_tuned, 2.5)
     yield Row("Pack them, general", f"{ONE_STEP}, no size", general, their_general, 1.4)
-    yield Row("Pack them, general, into fresh pages", "a threaded copy into fresh huge pages", fresh, copy, 1 / 1.5)
+    yield Row("Pack them, general, into fresh pages", "a threaded copy into fresh huge pages", fresh, copy, 1 / 1.25)
     setups = ["call = our_pack(resnet50())", "call = torch_pack(resnet50(), 'two steps')"]
     firsts = [partial(processes.seconds_inside, f"from conversions import *; {setup}", "call()") for setup in setups]
     yield Row("Pack them, first call in a process", TWO_STEPS, *in_turns(firsts, 5), 4)

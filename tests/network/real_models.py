@@ -75,6 +75,14 @@ def video():
 
 
 _B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}
+
+
+def efficientnet_b0():
+    model = from_config("EfficientNet", **_B0)
+    model.model.efficientnet.pooler = nn.AdaptiveAvgPool2d(1)  # its own has a window of 1280, which peers refuse
+    return model
+
+
 _R18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
 # A function that makes each torch model, and the shape of its input; or the number of tokens for MiniLM.
 MODELS = {
@@ -84,7 +92,7 @@ MODELS = {
     "VGG-16's convolutions": (vgg16_convolutions, IMAGE),
     "U-Net, 256x256": (lambda: untrained(UNet()), (1, 3, 256, 256)),
     "MobileNetV2": (lambda: from_config("MobileNetV2", tf_padding=False), IMAGE),
-    "EfficientNet-B0": (lambda: from_config("EfficientNet", **_B0), IMAGE),
+    "EfficientNet-B0": (efficientnet_b0, IMAGE),
     "ConvNeXt-T": (lambda: from_config("ConvNext"), IMAGE),
     "ViT-B": (
         lambda: FirstOutput(transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")),

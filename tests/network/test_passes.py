@@ -164,3 +164,36 @@ def test_a_matrix_that_many_products_share_is_stored_once(rng, tmp_path):
 def test_a_residual_may_have_fewer_axes(rng):
     m, x = started(rng, 1, 4, 5)
     m.check(m.Add(m.Conv(x, normal(rng, 1, 4, 1)), m.Relu(m.input(normal(rng, 1, 5)))))
+
+
+def copies(steps):
+    return [step.name for step in steps if "copy" in step.kernel and step.op != "Output"]
+
+
+def test_joining_channels_takes_no_copy(rng):
+    m, x = started(rng, 2, 16, 9, 9)
+    parts = [m.Conv(x, normal(rng, 20, 16, 1, 1) / 4)]
+    for _ in range(3):  # as in a DenseNet, each layer reads all that came before
+        joined = m.Concat(*parts, axis=1)
+        parts.append(m.Relu(m.Conv(joined, normal(rng, 13, m.shape(joined)[1], 3, 3) / 16, pads=[1] * 4)))
+    steps = m.check(m.Concat(*parts, axis=1))[1]
+    assert set(copies(steps)) <= {"conv0"}  # which turns the input channels-last
+
+
+def test_a_part_of_two_concatenations_is_in_both(rng):
+    m, x = started(rng, 1, 16, 6, 6)
+    a, b, c = (m.Conv(x, normal(rng, width, 16, 1, 1)) for width in (16, 5, 40))
+    m.check(m.Concat(a, b, axis=1), m.Concat(c, a, x, axis=1), m.Concat(b, b, axis=1), m.Add(a, x))
+
+
+def test_a_batch_norm_before_a_layer_is_one_pass_with_its_activation(rng):
+    m, x = started(rng, 2, 19, 5, 5)
+    [step, *_] = m.check(m.Relu(m.BatchNormalization(x, *np.abs(normal(rng, 4, 19)) + 0.1)))[1]
+    assert (step.op, step.fused[-1]) == ("Scale", "relu")
+
+
+def test_an_activation_is_fused_across_a_change_of_view(rng):
+    m, x = started(rng, 2, 6, 24)
+    heads = m.Relu(m.Reshape(m.MatMul(x, normal(rng, 24, 32)), [2, 6, 4, 8]))
+    turned = m.Add(m.Transpose(m.MatMul(m.Neg(x), normal(rng, 24, 32)), perm=[0, 2, 1]), m.input(normal(rng, 2, 32, 6)))
+    assert [step.fused for step in m.check(heads, turned)[1] if step.op == "Linear"] == [("relu",), ("add",)]

@@ -10,7 +10,16 @@ from typing import Any
 import torch
 from torch import nn
 
-_SHARED_ANYWAY = (type, types.FunctionType, types.ModuleType, types.BuiltinFunctionType, torch.Tensor, str, int, float)
+_SHARED_ANYWAY: tuple[type, ...] = (
+    type,
+    types.FunctionType,
+    types.ModuleType,
+    types.BuiltinFunctionType,
+    torch.Tensor,
+    str,
+    int,
+    float,
+)
 
 
 def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

@@ -74,7 +74,11 @@ void list_pointers(const Layer &layer, const Blocking &blocking, const float *so
             n = first / width.result / height.result / depth.result;
     for (int count; rows; rows -= count, table += blocking.segments * kRows) {
         count = tile::next_rows(rows, kRows);
-        for (int row = 0; row < count; ++row) {
+        // Along a line, and clear of its ends, each row reads one stride further than the one before.
+        const int64_t start = x * width.stride - width.before, step = width.stride * layer.source_stride;
+        const bool is_regular = start >= 0 && x + count < width.result &&
+                                start + (count - 1) * width.stride + (width.kernel - 1) * width.dilation < width.size;
+        for (int row = 0; row < (is_regular ? 1 : count); ++row) {
             const float **entry = table + row;
             for (int64_t d = 0, at_z = z * depth.stride - depth.before; d < depth.kernel; ++d, at_z += depth.dilation)
                 for (int64_t h = 0, at_y = y * height.stride - height.before; h < height.kernel;
@@ -90,6 +94,13 @@ void list_pointers(const Layer &layer, const Blocking &blocking, const float *so
                 }
             if (++x == width.result && (x = 0, ++y == height.result) && (y = 0, ++z == depth.result)) z = 0, ++n;
         }
+        if (!is_regular) continue;
+        for (const float **entry = table; entry < table + blocking.segments * kRows; entry += kRows) {
+            const float *const first = entry[0];
+            const int64_t further = first == zeros ? 0 : step;
+            UNROLLED for (int row = 1; row < kRows; ++row) entry[row] = first + std::min(row, count - 1) * further;
+        }
+        x += count - 1;
     }
 }
 

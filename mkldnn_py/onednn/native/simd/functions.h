@@ -31,7 +31,38 @@ ALWAYS_INLINE Vec exponential(Vec x) {
     return x < -86.5f ? Vec{} : twice * power_of_two(rounded, -1);
 }
 
-ALWAYS_INLINE Vec sigmoid(Vec x) { return x < -87.f ? Vec{} : 1 / (1 + exponential(-at_least(x, splat(-87)))); }
+// Returns 2**x, for x from -126 to 127.
+ALWAYS_INLINE Vec binary_exponential(Vec x) {
+#if LANES == 16
+    const Vec r = _mm512_reduce_ps(x, 0);  // x less the nearest integer
+#else
+    const Vec rounded = x + kRounder, r = x - (rounded - kRounder);
+#endif
+    const Vec power =
+        polynomial(r, 1.000000072f, 0.6931469671f, 0.2402211972f, 5.550713276e-2f, 9.675541540e-3f, 1.327647174e-3f);
+#if LANES == 16
+    return _mm512_scalef_ps(power, x - r);
+#else
+    return power * power_of_two(rounded);
+#endif
+}
+
+constexpr float kLog2E = 1.44269504f;
+
+// For a finite x of 1 or more.
+ALWAYS_INLINE Vec reciprocal(Vec x) {
+#if LANES == 16
+    const Vec rough = _mm512_rcp14_ps(x);
+    return rough + rough * (1 - x * rough);
+#else
+    return 1 / x;
+#endif
+}
+
+ALWAYS_INLINE Vec sigmoid(Vec x) {
+    const Vec power = binary_exponential(at_most(at_least(x * -kLog2E, splat(-100)), splat(124)));
+    return x < -85.f ? Vec{} : reciprocal(1 + power);
+}
 
 ALWAYS_INLINE Vec hyperbolic_tangent(Vec x) {
     const Vec size = at_most(absolute(x), splat(10)), square = size * size;
@@ -66,10 +97,7 @@ ALWAYS_INLINE Vec gelu(Vec x) {
     const Vec log2_tail =
         polynomial(size, -0.9999997247f, -1.151119846f, -0.4590837596f, -5.287774410e-2f, 7.607421389e-3f,
                    -5.369627970e-4f, -3.062170236e-5f, 9.099049764e-6f, -5.143196243e-7f);
-    const Vec rounded = log2_tail + kRounder, r = log2_tail - (rounded - kRounder);
-    const Vec tail =
-        polynomial(r, 1.000000072f, 0.6931469671f, 0.2402211972f, 5.550713276e-2f, 9.675541540e-3f, 1.327647174e-3f);
-    return at_least(x, Vec{}) - (size < 6.f ? size : Vec{}) * tail * power_of_two(rounded);
+    return at_least(x, Vec{}) - (size < 6.f ? size : Vec{}) * binary_exponential(log2_tail);
 }
 
 // Returns the largest of a row, ignoring NaN.

@@ -59,7 +59,8 @@ void pool_row(const Pooling &pooling, const Window &deep, const Window &high, co
 template <int Lanes>
 void pool(const Pooling &pooling, const float *x, float *result, int threads) noexcept {
     const Pooling::Axis &depth = pooling.axes[0], &height = pooling.axes[1], &width = pooling.axes[2];
-    const int64_t slab = depth.size * height.size * width.size * pooling.source_stride, rows = depth.result * height.result;
+    const int64_t slab = depth.size * height.size * width.size * pooling.source_stride,
+                  rows = depth.result * height.result;
     team::share(pooling.outer * rows, pooling.outer * slab * 4, threads, [&](int64_t first, int64_t last) {
         for (int64_t row = first; row < last; ++row) {
             const Window deep(depth, row % rows / height.result, pooling.counts_padding);

@@ -66,20 +66,38 @@ void multiply(const float *left, int64_t left_stride, const float *panels, int64
 
 // Turns a row of products into unnormalised probabilities, and returns the factor that normalises them.
 float to_probabilities(const Product &product, float *scores, const float *mask) {
-    const float scale = product.scale;
+    const int64_t columns = product.columns, padded = round_up(columns, kLanes);  // a row has room for whole vectors
+    float scale = product.scale;
     Vec lanes = splat(-kInfinity);
-    each_vector(product.columns, [&](int64_t at, int64_t count) {
-        const Vec scaled = load(scores + at, count) * scale;
-        const Vec given = load(mask ? mask + at : kZeros, count, -kInfinity);
-        const Vec masked = product.mask_replaces ? (given == 0 ? scaled : given) : scaled + given;
-        store(scores + at, masked);  // a row has room for whole vectors
-        lanes = at_least(lanes, masked);
-    });
+    if (mask || !(scale > 0)) {
+        each_vector(columns, [&](int64_t at, int64_t count) {
+            const Vec scaled = load(scores + at, count) * scale;
+            const Vec given = load(mask ? mask + at : kZeros, count, -kInfinity);
+            const Vec masked = product.mask_replaces ? (given == 0 ? scaled : given) : scaled + given;
+            store(scores + at, masked);
+            lanes = at_least(lanes, masked);
+        });
+        scale = 1;
+    } else {  // the scale can wait
+        std::fill(scores + columns, scores + padded, -kInfinity);
+        Vec others = lanes;
+        for (int64_t at = 0; at < padded; at += kLanes)
+            lanes = at_least(std::exchange(others, lanes), load(scores + at));
+        lanes = at_least(lanes, others);
+    }
     const float largest = across_lanes(lanes, at_least);
     const bool is_empty = largest == -kInfinity && product.zeroes_masked_rows;
-    const float sum = shifted_exponentials(scores, scores, round_up(product.columns, kLanes), is_empty ? 0 : largest);
+    const float shift = is_empty ? 0 : largest, factor = scale * kLog2E;
+    Vec sums{};
+    for (int64_t at = 0; at < padded; at += kLanes) {
+        const Vec exponent = at_least((load(scores + at) - shift) * factor, splat(-101));
+        const Vec power = exponent < -100.f ? Vec{} : binary_exponential(exponent);  // less would make slow products
+        store(scores + at, power);
+        sums += power;
+    }
+    const float sum = sum_of_lanes(sums);
     if (!(sum != sum ? product.zeroes_nan_rows : is_empty)) return 1 / sum;
-    std::fill_n(scores, product.columns, 0.f);
+    std::fill_n(scores, columns, 0.f);
     return 0;
 }
 

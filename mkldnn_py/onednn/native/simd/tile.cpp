@@ -40,6 +40,8 @@ void multiply_sized(const Tile &tile) {
         UNROLLED for (int row = 0; row < Rows; ++row) left[row] = tile.left[segment * kRows + row];
         int64_t k = tile.left_offset;
         do {
+            if constexpr (kLanes == 16)  // four panels of some depth outgrow the first cache
+                UNROLLED for (int v = 0; v < Vectors; ++v) __builtin_prefetch(panels + v * panel_stride + 8 * kPanel);
             Vec right[Vectors];
             UNROLLED for (int v = 0; v < Vectors; ++v) right[v] =
                 load(panels + v / kVectorsPerPanel * panel_stride + v % kVectorsPerPanel * kLanes);

@@ -127,5 +127,3 @@ constexpr int64_t divide_up(int64_t count, int64_t unit) { return (count + unit 
 constexpr int64_t round_up(int64_t count, int64_t unit) { return divide_up(count, unit) * unit; }
 
 }  // namespace
-#include <cstdlib>
-inline int64_t tuning(const char *name, int64_t usual) { const char *v = getenv(name); return v ? atol(v) : usual; }  // TEMPORARY

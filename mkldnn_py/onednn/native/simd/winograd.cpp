@@ -67,7 +67,7 @@ struct Runs {
         block_width = round_up(divide_up(layer.outputs, column_blocks), kPanel);
         // Weights that fit the second cache leave room for a short run. Others are fetched for each, so it is long.
         const bool weights_stay = points * layer.inputs * layer.outputs * 4 <= 640 << 10;
-        const int64_t wanted = weights_stay ? tuning("WS", 18) : tuning("WL", 60);
+        const int64_t wanted = weights_stay ? 18 : 60;
         count = divide_up(divide_up(patches, kRows), wanted / kRows);
         columns_first = count < threads && column_blocks >= threads;
         if (!columns_first) count = std::min(round_up(count, threads), divide_up(patches, kRows));
@@ -130,7 +130,8 @@ void restore_patch(const Layer &layer, float *const *arguments, const Patch &pat
             UNROLLED for (int x = 0; x < kSpan; ++x) given[x] = half[x][y];
             restore_line<Side>(given, made);
             UNROLLED for (int x = 0; x < Side; ++x) if (IsWhole || (y < rows && x < positions))
-                store(result + (y * width + x) * step + at, finished(finish, made[x] + added, y * width + x, at, lanes), lanes);
+                store(result + (y * width + x) * step + at, finished(finish, made[x] + added, y * width + x, at, lanes),
+                      lanes);
         }
     });
     for (int64_t y = 0; layer.epilogue.count && y < rows; ++y)
@@ -170,32 +171,40 @@ void convolve_by(const Layer &layer, float *const *arguments, float *scratch, in
     const Runs runs(layer, Side, threads);
     const Axis &height = layer.axes[1], &width = layer.axes[2];
     const double work = double(runs.patches + 8) * kPoints * layer.inputs * layer.outputs;
-    const auto weights_of = [&](int64_t block) { return arguments[kWeights] + block * runs.block_width * layer.inputs; };
-    team::share_and_help(runs.count * runs.column_blocks, int64_t(std::min(work / 4, 1e15)), threads, [&](int thread, auto next) {
-        float *const inputs = scratch + thread * runs.thread_floats, *outputs = inputs + kPoints * runs.input_stride;
-        int64_t transformed = -1;
-        for (int64_t item; (item = next()) >= 0;) {
-            const int64_t run = item / runs.column_blocks, block = item % runs.column_blocks;
-            const int64_t first = runs.start(run), patches = runs.start(run + 1) - first;
-            for (int64_t index = 0; transformed != run && index < patches; ++index) {
-                const Patch patch = runs.patch(first + index, Side);
-                const bool is_inside = patch.y >= height.before && patch.y - height.before + Side + 2 <= height.size &&
-                                       patch.x >= width.before && patch.x - width.before + Side + 2 <= width.size;
-                (is_inside ? transform_patch<Side, true> : transform_patch<Side, false>)(
-                    layer, arguments[kSource], patch, inputs + index * runs.pitch, runs.input_stride);
+    const auto weights_of = [&](int64_t block) {
+        return arguments[kWeights] + block * runs.block_width * layer.inputs;
+    };
+    team::share_and_help(
+        runs.count * runs.column_blocks, int64_t(std::min(work / 4, 1e15)), threads, [&](int thread, auto next) {
+            float *const inputs = scratch + thread * runs.thread_floats,
+                         *outputs = inputs + kPoints * runs.input_stride;
+            int64_t transformed = -1;
+            for (int64_t item; (item = next()) >= 0;) {
+                const int64_t run = item / runs.column_blocks, block = item % runs.column_blocks;
+                const int64_t first = runs.start(run), patches = runs.start(run + 1) - first;
+                for (int64_t index = 0; transformed != run && index < patches; ++index) {
+                    const Patch patch = runs.patch(first + index, Side);
+                    const bool is_inside = patch.y >= height.before &&
+                                           patch.y - height.before + Side + 2 <= height.size &&
+                                           patch.x >= width.before && patch.x - width.before + Side + 2 <= width.size;
+                    (is_inside ? transform_patch<Side, true>
+                               : transform_patch<Side, false>)(layer, arguments[kSource], patch,
+                                                               inputs + index * runs.pitch, runs.input_stride);
+                }
+                transformed = run;
+                const int64_t column = block * runs.block_width,
+                              columns = std::min(runs.block_width, layer.outputs - column);
+                multiply_points(layer, runs, kPoints, patches, inputs, weights_of(block),
+                                weights_of((block + 1) % runs.column_blocks), round_up(columns, kPanel), outputs);
+                for (int64_t index = 0; index < patches; ++index) {
+                    const Patch patch = runs.patch(first + index, Side);
+                    const bool is_whole = patch.y + Side <= height.result && patch.x + Side <= width.result;
+                    (is_whole ? restore_patch<Side, true>
+                              : restore_patch<Side, false>)(layer, arguments, patch, outputs + index * runs.block_width,
+                                                            runs.output_stride, column, columns);
+                }
             }
-            transformed = run;
-            const int64_t column = block * runs.block_width, columns = std::min(runs.block_width, layer.outputs - column);
-            multiply_points(layer, runs, kPoints, patches, inputs, weights_of(block),
-                            weights_of((block + 1) % runs.column_blocks), round_up(columns, kPanel), outputs);
-            for (int64_t index = 0; index < patches; ++index) {
-                const Patch patch = runs.patch(first + index, Side);
-                const bool is_whole = patch.y + Side <= height.result && patch.x + Side <= width.result;
-                (is_whole ? restore_patch<Side, true> : restore_patch<Side, false>)(
-                    layer, arguments, patch, outputs + index * runs.block_width, runs.output_stride, column, columns);
-            }
-        }
-    });
+        });
 }
 
 }  // namespace
@@ -207,7 +216,8 @@ int64_t winograd_scratch(const Layer &layer, int threads) noexcept {
 
 template <int Lanes>
 void convolve_winograd(const Layer &layer, float *const *arguments, char *scratch, int threads) noexcept {
-    (layer.axes[2].kernel == 4 ? convolve_by<2> : convolve_by<4>)(layer, arguments, reinterpret_cast<float *>(scratch), threads);
+    (layer.axes[2].kernel == 4 ? convolve_by<2> : convolve_by<4>)(layer, arguments, reinterpret_cast<float *>(scratch),
+                                                                  threads);
 }
 
 template int64_t winograd_scratch<LANES>(const Layer &, int) noexcept;
