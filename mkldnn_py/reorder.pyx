@@ -31,6 +31,7 @@ cnp.import_array()
 
 cdef enum:
     SMALL = 16384  # bytes; below this, releasing the GIL or generating code costs more than the copy
+    LARGE = 1 << 18  # bytes; from here on, writing blocks past the caches is faster
 
 cdef bint prefer_onednn = os.environ.get("MKLDNN_PY_REORDER") == "onednn"
 
@@ -153,6 +154,8 @@ cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.
     if steps is None:
         steps = plan(like.shape, side_levels(key[1]), 1 if src_desc is None else like.itemsize,
                      side_levels(key[2]), 1 if dst_desc is None else like.itemsize, like.itemsize)
+        for step in steps:
+            step.box.bypasses_caches = dst_desc is not None and bool(dst_desc.blocks) and dst_desc.nbytes >= LARGE
         if len(steps) <= 64:
             cache.put(key, steps)
     for step in steps:

@@ -80,7 +80,7 @@ class Container:
             self.entries = {name: _parse_entry(name, value) for name, value in table.items()}
             self._contents = files.contents(file, access)
         self._start = len(self.header)
-        self._data = memoryview(self._contents).toreadonly()[self._start :]
+        self.data = memoryview(self._contents).toreadonly()[self._start :]
         self._check_tiling()
 
     def _check_tiling(self) -> None:
@@ -88,16 +88,16 @@ class Container:
         for start, end, name in sorted((entry.start, entry.end, name) for name, entry in self.entries.items()):
             if start != position:
                 raise ArgumentError(f"tensor {name!r} starts at byte {start:,} of the data, not {position:,}")
-            if end > len(self._data):
-                raise ArgumentError(f"it is truncated: tensor {name!r} lacks {end - len(self._data):,} bytes")
+            if end > len(self.data):
+                raise ArgumentError(f"it is truncated: tensor {name!r} lacks {end - len(self.data):,} bytes")
             position = end
-        if position != len(self._data):
-            raise ArgumentError(f"{len(self._data) - position:,} bytes follow its last tensor")
+        if position != len(self.data):
+            raise ArgumentError(f"{len(self.data) - position:,} bytes follow its last tensor")
 
     def raw(self, name: str) -> memoryview:
         """Return the bytes of an entry, read-only and in place."""
         entry = self.entries[name]
-        return self._data[entry.start : entry.end]
+        return self.data[entry.start : entry.end]
 
     def array(self, name: str) -> Array:
         """Return an entry as a read-only array, in place."""

@@ -54,6 +54,7 @@ class Manifest(NamedTuple):
     aliases: dict[str, str]
     extensions: dict[str, Any]
     requires: tuple[str, ...] = ()  # the extensions that a reader must not ignore
+    data_checksum: str | None = None  # of all entries at once; release 0.1 wrote none
 
 
 def packed_entry(known: Record) -> Entry:
@@ -66,6 +67,7 @@ def encode(manifest: Manifest, entries: Mapping[str, Entry], metadata: Mapping[s
     text = strict_json.dumps(
         {
             "header_checksum": NO_CHECKSUM,
+            "data_checksum": manifest.data_checksum,
             "format": record.FORMAT,
             "requires": manifest.requires,
             "packed_by": manifest.packed_by,
@@ -106,7 +108,8 @@ def decode(file: Container) -> Manifest:
         except (ValueError, TypeError) as error:
             raise ArgumentError(f"tensor {name!r}: {error}") from None
     extensions = field(data, "extensions", dict)
-    return Manifest(field(data, "packed_by", dict), items, aliases, extensions, tuple(data["requires"]))
+    whole = _checksum(data, "data_checksum") if "data_checksum" in data else None
+    return Manifest(field(data, "packed_by", dict), items, aliases, extensions, tuple(data["requires"]), whole)
 
 
 def _checksum(data: object, name: str) -> str:

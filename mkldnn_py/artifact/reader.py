@@ -1,5 +1,7 @@
 """Open an artifact."""
 
+import contextlib
+import threading
 from collections.abc import Iterator, Mapping
 from mmap import ACCESS_COPY
 from types import MappingProxyType
@@ -103,6 +105,23 @@ def load(path: PathLike, *, verify: bool = True, mmap: bool = True) -> Artifact:
         If the file is damaged, is not an artifact, or needs a newer release.
     """
     return Artifact(path, verify=verify, mmap=mmap)
+
+
+@contextlib.contextmanager
+def verified_meanwhile(artifact: Artifact) -> Iterator[None]:
+    """Check all tensors on another thread while the body runs. As that takes one call, it never waits for the GIL."""
+    file, contents = parts(artifact)
+    found: list[str] = []
+    checker = threading.Thread(target=lambda: found.append(record.checksum(file.data)))
+    with contextlib.suppress(RuntimeError):  # the system has no thread to spare
+        checker.start()
+    try:
+        yield
+    finally:
+        if checker.is_alive():
+            checker.join()
+        if found != [contents.data_checksum]:
+            artifact.verify()
 
 
 def read_checked(artifact: Artifact, name: str) -> Tensor | Array:

@@ -66,22 +66,25 @@ def write(
     entries = container.arrange((name, tensors[name].entry) for name in order)
     items = {name: Item(manifest.NO_CHECKSUM, tensor.record, tensor.origin) for name, tensor in tensors.items()}
     contents = Manifest(dict(packed_by or this_machine()), items, dict(aliases), dict(extensions or {}), requires)
-    start = len(manifest.encode(contents, entries, metadata, None))
+    start = len(manifest.encode(contents._replace(data_checksum=manifest.NO_CHECKSUM), entries, metadata, None))
+    whole = xxhash.xxh3_64()
     with files.replacing(path) as file:
         for name, entry in entries.items():
-            items[name] = _write_entry(file, start + entry.start, tensors[name])
+            items[name] = _write_entry(file, start + entry.start, tensors[name], whole)
             if progress is not None:
                 progress(entry.end, entries[order[-1]].end)
+        contents = contents._replace(data_checksum=whole.hexdigest())
         files.write_at(file, manifest.encode(contents, entries, metadata, start), 0)
 
 
-def _write_entry(file: int, offset: int, pending: Pending) -> Item:
+def _write_entry(file: int, offset: int, pending: Pending, whole: xxhash.xxh3_64) -> Item:
     value = pending.make()
     data = value.raw if isinstance(value, Tensor) else container.entry_bytes(value, pending.entry)
     digest = xxhash.xxh3_64()
     pieces = [data[start : start + _PIECE] for start in range(0, data.nbytes, _PIECE)]
     for piece in (*pieces, memoryview(bytes(pending.entry.nbytes - data.nbytes))):
         digest.update(piece)
+        whole.update(piece)
         files.write_at(file, piece, offset)
         if piece.nbytes == _PIECE:
             files.start_writeback(file, offset, _PIECE)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import statistics
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,11 +11,12 @@ import numpy as np
 
 from mkldnn_py.artifact import Artifact
 from mkldnn_py.artifact.files import PathLike
-from mkldnn_py.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
+from mkldnn_py.artifact.reader import verified_meanwhile
+from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, OutOfRangeError
 from mkldnn_py.network import arguments, checks, stored
 from mkldnn_py.network.binding import Binding, fused_graph
 from mkldnn_py.network.blueprint import Port, needed
-from mkldnn_py.network.ops.operation import is_float
+from mkldnn_py.network.ops.operation import MISTAKES, is_float, phantom
 from mkldnn_py.network.reports import StepReports, describe
 from mkldnn_py.onednn import _memory, _runtime, cache
 from mkldnn_py.values import limits
@@ -49,16 +49,27 @@ class Network:
     __module__ = "mkldnn_py"
 
     def __init__(self, path: PathLike, *, verify: bool = True) -> None:
-        artifact = Artifact(path, verify=verify)
+        artifact = Artifact(path, verify=False)
+        self._location, self._verify = os.path.abspath(artifact.path), verify
+        with verified_meanwhile(artifact) if verify else contextlib.nullcontext():
+            self._read(artifact)
+            self._bind_usual_shapes()
+        _open.add(self)
+
+    def _read(self, artifact: Artifact) -> None:
         self._blueprint = blueprint = stored.read(artifact)
         self.path, self.metadata = artifact.path, artifact.metadata
         self.inputs, self.outputs = blueprint.inputs, blueprint.outputs
-        self._location, self._verify = os.path.abspath(self.path), verify
         self._settings = checks.deciding_inputs(blueprint)[0]
         self._floats = [index for index, port in enumerate(self.inputs) if is_float(port.dtype)]
         self._bindings = cache.Cache(1)
         self._idle_arenas: list[Array] = []
-        _open.add(self)
+
+    def _bind_usual_shapes(self) -> None:
+        expected = self._blueprint.expected
+        if not self._settings and all(port.name in expected for port in self.inputs):
+            with contextlib.suppress(Error, *MISTAKES):  # a call with these shapes will say what is wrong
+                self._binding([phantom(expected[port.name], port.dtype) for port in self.inputs])
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run it on inputs given by position or by name. One output is an array, and several are a tuple."""
@@ -99,7 +110,7 @@ class Network:
         arrays = arguments.in_order(self.inputs, inputs, named)
         binding = self._binding(arrays)
         runs = [list(self._step_by_step(binding, arrays)) for _ in range(_PROFILED_RUNS)]
-        return StepReports(map(describe, binding.steps, map(statistics.median, zip(*runs, strict=True))))
+        return StepReports(map(describe, binding.steps, np.median(runs, axis=0).tolist()))
 
     def _binding(self, arrays: list[Array]) -> Binding:
         key: Any = (_runtime.thread_count(), *[x.shape for x in arrays])

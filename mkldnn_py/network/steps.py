@@ -1,6 +1,5 @@
 """What a network is made of once it is bound to an input size: buffers, the values in them, and steps."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,17 +16,15 @@ ARENA = 0  # the first argument of every segment; the inputs follow, and then th
 NUMPY = "numpy"
 
 
-@dataclasses.dataclass(eq=False, slots=True)
 class Buffer:
     """Bytes of an argument or of a constant, or bytes that are yet to be given a place in the arena."""
 
-    nbytes: int
-    base: int | Array = ARENA
-    offset: int = 0
-    inside: "Buffer | None" = None  # a larger buffer of which it is the part at `offset`
-    read_until: float = -1  # the last node that reads a value in it
-    is_shared: bool = False  # whether anything but those values needs its contents
-    copies: dict[View, dict[View, "Located"]] = dataclasses.field(default_factory=dict)  # in other layouts
+    def __init__(self, nbytes: int, base: int | Array = ARENA) -> None:
+        self.nbytes, self.base, self.offset = nbytes, base, 0
+        self.inside: Buffer | None = None  # a larger buffer of which it is the part at `offset`
+        self.read_until: float = -1  # the last node that reads a value in it
+        self.is_shared = False  # whether anything but those values needs its contents
+        self.copies: dict[View, dict[View, Located]] = {}  # in other layouts
 
     @property
     def is_temporary(self) -> bool:
@@ -98,14 +95,13 @@ class Action(NamedTuple):
     values: tuple[Located, ...] = ()
 
 
-@dataclasses.dataclass(slots=True)
 class BoundStep:
     """The work for one node."""
 
-    node: Node
-    actions: list[Action] = dataclasses.field(default_factory=list)
-    source: Located | None = None
-    result: Located | None = None
-    fused: tuple[str, ...] = ()
-    repack: str | None = None
-    index_range: str = ""  # what its indices must be
+    def __init__(self, node: Node, source: Located | None = None) -> None:
+        self.node, self.source = node, source
+        self.actions: list[Action] = []
+        self.result: Located | None = None
+        self.fused: tuple[str, ...] = ()
+        self.repack: str | None = None
+        self.index_range = ""  # what its indices must be

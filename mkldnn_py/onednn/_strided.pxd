@@ -10,6 +10,7 @@ cdef extern from "strided_copy.h" namespace "strided" nogil:
         int rank
         int itemsize
         Axis axes[40]
+        bint bypasses_caches
     void simplify(Box& box)
     bint is_vectorised(int itemsize)
     void copy(const Box& box, const char* src, char* dst, int threads)

@@ -7,11 +7,13 @@ indexing = static_library('indexing', 'native/indexing.cpp', dependencies: libra
 widths = {'4': []}
 if host_machine.cpu_family() == 'x86_64'
   widths += {
-    '8': ['-mavx2', '-mfma'],
-    '16': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mprefer-vector-width=512'],
+    '8': ['-mavx2', '-mfma', '-mprfchw'],
+    '16': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mprfchw', '-mprefer-vector-width=512'],
   }
 endif
-# The files of native/simd that each extension needs. They are optimised even when the rest is not.
+# These files are optimised even when the rest is not, except under a sanitizer, where that takes minutes.
+simd_options = get_option('b_sanitize') == 'none' ? ['optimization=2'] : []
+# The files of native/simd that each extension needs.
 simd = {}
 foreach name, files : {'loops': ['loops'], 'along_axis': ['along_axis', 'pooling'], 'products': ['products', 'tile'],
                        'panels': ['convolution', 'depthwise', 'overlaps', 'pointwise', 'tile', 'winograd']}
@@ -21,7 +23,7 @@ foreach name, files : {'loops': ['loops'], 'along_axis': ['along_axis', 'pooling
   endforeach
   built = []
   foreach lanes, flags : widths
-    built += static_library(name + lanes, sources, dependencies: libraries, override_options: ['optimization=2'],
+    built += static_library(name + lanes, sources, dependencies: libraries, override_options: simd_options,
       cpp_args: ['-DLANES=' + lanes, '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast'] + flags)
   endforeach
   simd += {name: built}

@@ -33,6 +33,7 @@ constexpr size_t kMallocBelow = kUnit;
 struct Chunk {
     char *base = nullptr;
     uint64_t used[kPages] = {};  // one bit for each unit
+    uint64_t idle_since[kPages] = {};
     bool resident[kPages] = {};
     bool split[kPages] = {};  // into small pages, of which the unused ones were given back
 };
@@ -40,6 +41,7 @@ struct Chunk {
 std::mutex lock;
 std::list<Chunk> &chunks = *new std::list<Chunk>;  // never destroyed: blocks may be released during exit
 size_t idle_pages = 0;
+uint64_t ticks = 0;  // one for each page that becomes idle
 std::atomic<size_t> live{0};
 const int fork_guard = pthread_atfork([] { lock.lock(); }, [] { lock.unlock(); }, [] { lock.unlock(); });
 
@@ -77,11 +79,16 @@ void evict(Chunk &chunk, size_t page) {
     --idle_pages;
 }
 
-// Gives back the idle page that would be taken last. The one that has just become idle is often the next to be needed.
-void evict_last() {
-    for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk)
-        for (size_t page = kPages; page--;)
-            if (chunk->resident[page] && !chunk->used[page]) return evict(*chunk, page);
+void evict_longest_idle() {
+    Chunk *oldest = nullptr;
+    size_t oldest_page = 0;
+    for (Chunk &chunk : chunks)
+        for (size_t page = 0; page < kPages; ++page) {
+            const bool is_idle = chunk.resident[page] && !chunk.used[page];
+            if (is_idle && (!oldest || chunk.idle_since[page] < oldest->idle_since[oldest_page]))
+                oldest = &chunk, oldest_page = page;
+        }
+    evict(*oldest, oldest_page);
 }
 
 // Gives back the free units of a page that is partly in use.
@@ -100,7 +107,8 @@ void flip(Chunk &chunk, size_t unit, size_t count) {
         if (!chunk.used[page] && chunk.resident[page]) --idle_pages;
         chunk.resident[page] = true;
         chunk.used[page] ^= (~uint64_t{0} >> (64 - width)) << bit;
-        if (!chunk.used[page] && ++idle_pages > kIdlePages) evict_last();
+        if (!chunk.used[page]) chunk.idle_since[page] = ++ticks;
+        if (!chunk.used[page] && ++idle_pages > kIdlePages) evict_longest_idle();
         unit += width;
         count -= width;
     }

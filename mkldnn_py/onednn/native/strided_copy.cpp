@@ -34,6 +34,7 @@ void for_each(const Axis *axes, int rank, const char *src, char *dst, int64_t by
                 index[k] = 0;
             }
         }
+        transpose::finish_streaming();
     });
 }
 
@@ -91,9 +92,17 @@ void list_offsets(const Box &group, int64_t Axis::*side, int64_t *offsets) {
         for (int64_t i = count; i < count * group.axes[k].size; ++i) offsets[i] = offsets[i - count] + group.axes[k].*side;
 }
 
+// Tells whether each column is whole cache lines of floats in the destination.
+bool fills_lines(const Matrix &matrix, int itemsize, const char *dst) {
+    int64_t offsets = reinterpret_cast<intptr_t>(dst) | matrix.rows * itemsize;
+    for (const Box *group : {&matrix.column_axes, &matrix.outer})
+        for (int k = 0; k < group->rank; ++k) offsets |= group->axes[k].dst;
+    return itemsize == 4 && offsets % 64 == 0;
+}
+
 // Copies `box` in vectorised tiles, if it has the shape for that.
 bool copy_tiles(const Box &box, const char *src, char *dst, int threads) {
-    const transpose::Kernel kernel = transpose::kernel_for(box.itemsize);
+    transpose::Kernel kernel = transpose::kernel_for(box.itemsize);
     const Matrix matrix = as_matrix(box);
     if (!kernel || box.rank == kMaxAxes) return false;
     if (matrix.too_long >= 0) {  // whole pieces of that axis, then the rest of it
@@ -114,6 +123,8 @@ bool copy_tiles(const Box &box, const char *src, char *dst, int threads) {
     tables.rows = matrix.rows, tables.columns = matrix.columns;
     list_offsets(matrix.row_axes, &Axis::src, tables.row_offsets);
     list_offsets(matrix.column_axes, &Axis::dst, tables.column_offsets);
+    tables.next_matrix = matrix.outer.rank ? matrix.outer.axes[0].src : 0;
+    if (box.bypasses_caches && fills_lines(matrix, box.itemsize, dst)) kernel = transpose::streaming_kernel();
     for_each(matrix.outer.axes, matrix.outer.rank, src, dst, matrix.rows * matrix.columns * box.itemsize, threads,
              [&](const char *from, char *to) { kernel(tables, from, to); });
     return true;
@@ -149,7 +160,7 @@ void copy(const Box &box, const char *src, char *dst, int threads) noexcept {
         const int64_t run = inner.size * box.itemsize;
         if (box.rank == 1) return copy_bytes(src, dst, run, threads);
         if (run == 2 || run == 4) {  // int8 layouts keep short runs together: move each as one element
-            Box wider{box.rank - 1, static_cast<int>(run), {}};
+            Box wider{box.rank - 1, static_cast<int>(run), {}, box.bypasses_caches};
             std::copy(box.axes + 1, box.axes + box.rank, wider.axes);
             return copy(wider, src, dst, threads);
         }

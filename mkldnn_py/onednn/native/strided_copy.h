@@ -15,6 +15,7 @@ struct Box {
     int rank;
     int itemsize;         // 1, 2, 4 or 8
     Axis axes[kMaxAxes];  // innermost in the destination first
+    bool bypasses_caches;  // where that is possible: for a destination that is not read soon
 };
 
 // Drops axes of size 1, sorts the others and joins those that are adjacent on both sides.

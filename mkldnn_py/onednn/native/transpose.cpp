@@ -14,16 +14,22 @@ namespace {
 template <int Size>
 AVX2 inline void tile(const char *src, const int64_t *rows, char *dst, const int64_t *columns);
 
+// Reads four columns of eight rows, with rows k and k + 4 in the two lanes.
+AVX2 inline void four_columns(const char *src, const int64_t *rows, __m256 (&out)[4]) {
+    __m256 v[4];
+    EACH(k, 4) v[k] = _mm256_loadu2_m128(reinterpret_cast<const float *>(src + rows[k + 4]),
+                                         reinterpret_cast<const float *>(src + rows[k]));
+    const __m256 a = _mm256_unpacklo_ps(v[0], v[1]), b = _mm256_unpacklo_ps(v[2], v[3]);
+    const __m256 c = _mm256_unpackhi_ps(v[0], v[1]), d = _mm256_unpackhi_ps(v[2], v[3]);
+    out[0] = _mm256_shuffle_ps(a, b, 0x44), out[1] = _mm256_shuffle_ps(a, b, 0xee);
+    out[2] = _mm256_shuffle_ps(c, d, 0x44), out[3] = _mm256_shuffle_ps(c, d, 0xee);
+}
+
 template <>
 AVX2 inline void tile<4>(const char *src, const int64_t *rows, char *dst, const int64_t *columns) {
-    EACH(half, 2) {  // four columns at a time, with rows k and k + 4 in the two lanes
-        __m256 v[4];
-        EACH(k, 4) v[k] = _mm256_loadu2_m128(reinterpret_cast<const float *>(src + rows[k + 4] + 16 * half),
-                                             reinterpret_cast<const float *>(src + rows[k] + 16 * half));
-        const __m256 a = _mm256_unpacklo_ps(v[0], v[1]), b = _mm256_unpacklo_ps(v[2], v[3]);
-        const __m256 c = _mm256_unpackhi_ps(v[0], v[1]), d = _mm256_unpackhi_ps(v[2], v[3]);
-        const __m256 out[4] = {_mm256_shuffle_ps(a, b, 0x44), _mm256_shuffle_ps(a, b, 0xee),
-                               _mm256_shuffle_ps(c, d, 0x44), _mm256_shuffle_ps(c, d, 0xee)};
+    EACH(half, 2) {
+        __m256 out[4];
+        four_columns(src + 16 * half, rows, out);
         EACH(k, 4) _mm256_storeu_ps(reinterpret_cast<float *>(dst + columns[4 * half + k]), out[k]);
     }
 }
@@ -77,7 +83,28 @@ AVX2 void all_tiles(const Tables &tables, const char *src, char *dst) {
         }
 }
 
+// Writes whole cache lines, of 16 floats, straight to memory. That saves reading them first.
+AVX2 void stream_floats(const Tables &tables, const char *src, char *dst) {
+    for (int row = 0; row < tables.rows; row += 16) {
+        const int64_t *rows = tables.row_offsets + row;
+        for (int c = 0; c < tables.columns; c += 4) {
+            EACH(k, 4) __builtin_prefetch(src + tables.next_matrix + rows[c % 16 + k] + 4 * c, 0, 2);
+            const int column = std::min(c, tables.columns - 4);
+            __m256 halves[2][4];
+            EACH(half, 2) four_columns(src + 4 * column, rows + 8 * half, halves[half]);
+            EACH(k, 4) {
+                float *line = reinterpret_cast<float *>(dst + tables.column_offsets[column + k]) + row;
+                EACH(half, 2) _mm256_stream_ps(line + 8 * half, halves[half][k]);
+            }
+        }
+    }
+}
+
 }  // namespace
+
+Kernel streaming_kernel() noexcept { return __builtin_cpu_supports("avx2") ? stream_floats : nullptr; }
+
+void finish_streaming() noexcept { _mm_sfence(); }
 
 Kernel kernel_for(int itemsize) noexcept {
     if (!__builtin_cpu_supports("avx2")) return nullptr;
@@ -86,5 +113,7 @@ Kernel kernel_for(int itemsize) noexcept {
 
 }  // namespace transpose
 #else
+transpose::Kernel transpose::streaming_kernel() noexcept { return nullptr; }
+void transpose::finish_streaming() noexcept {}
 transpose::Kernel transpose::kernel_for(int) noexcept { return nullptr; }
 #endif

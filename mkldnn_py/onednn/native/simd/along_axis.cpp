@@ -9,6 +9,7 @@ namespace along_axis {
 namespace {
 
 constexpr int64_t kRun = 256;  // long sums are taken in runs of this many vectors, which keeps their error small
+constexpr int64_t kBands = 24, kNarrow = 512;
 
 int64_t bytes_of(const Extent &extent) { return extent.outer * extent.length * extent.inner * 4; }
 
@@ -56,6 +57,26 @@ void reduce_with(const Extent &extent, float nothing, Join join, Term term, floa
             for (int64_t row = first; row < last; ++row)
                 result[row] = joined_row(x + row * length, length, nothing, nothing, join, term) / divisor;
         });
+    if (extent.outer <= 2 && inner <= kNarrow && length >= kBands * kBands) {
+        // Threads take bands of a large map, as the layers around do, so that it stays in their own caches.
+        float bands[kBands][kNarrow];
+        for (int64_t slab = 0; slab < extent.outer; ++slab, x += length * inner, result += inner) {
+            team::share(kBands, 4 * length * inner, threads, [&](int64_t first, int64_t last) {
+                for (int64_t band = first; band < last; ++band) {
+                    const int64_t start = band * length / kBands, rows = (band + 1) * length / kBands - start;
+                    each_vector(inner, [&](int64_t column, int64_t count) {
+                        const auto row = [&](int64_t k) { return term(load(x + (start + k) * inner + column, count)); };
+                        store(bands[band] + column, joined(rows, nothing, join, row));
+                    });
+                }
+            });
+            each_vector(inner, [&](int64_t column, int64_t count) {
+                const auto band = [&](int64_t k) { return load(bands[k] + column); };
+                store(result + column, joined(kBands, nothing, join, band) / divisor, count);
+            });
+        }
+        return;
+    }
     each_column_vector(extent, bytes_of(extent), threads, [&](int64_t slab, int64_t column, int64_t count) {
         const float *from = x + slab * length * inner + column;
         const Vec total = joined(length, nothing, join, [&](int64_t k) { return term(load(from + k * inner, count)); });

@@ -22,7 +22,7 @@ struct Blocking {
     int64_t segments, depth;
     int64_t row_blocks, tiles;  // the tiles in all, which the blocks share evenly
     int64_t blocks_in_group, column_blocks, block_width;
-    int64_t column_parts;  // 1, or one for each thread where the weights are larger than the input
+    int64_t column_parts;  // 1, or one for each thread where the weights are much larger than the activations
     int64_t most_tiles, zeros_bytes, table_bytes, thread_bytes;
 
     Blocking(const Layer &layer, int threads) {
@@ -39,7 +39,9 @@ struct Blocking {
         const int64_t enough = 4 * threads;  // items, so that threads finish together
         if (row_blocks * column_blocks < enough)
             row_blocks = std::max(row_blocks, std::min(divide_up(enough, column_blocks), tiles / 2));
-        column_parts = layer.taps() * layer.outputs > layer.rows() ? std::min<int64_t>(threads, column_blocks) : 1;
+        const double weights = double(layer.taps()) * layer.inputs * layer.outputs;
+        const bool splits_weights = weights > 2.0 * layer.rows() * (layer.inputs + layer.outputs);
+        column_parts = splits_weights ? std::min<int64_t>(threads, column_blocks) : 1;
         zeros_bytes = round_up(4 * (layer.groups * layer.inputs + depth), 64);
         table_bytes = round_up(most_tiles * segments * kRows * 8, 64);
         thread_bytes = table_bytes + most_tiles * kRows * kColumns * 4;

@@ -35,6 +35,7 @@ void strip(const Layer &layer, float *const *arguments, const Line &line, int64_
     float *const result = arguments[kResult] + row * result_stride;
     each_vector(channels, [&](int64_t channel, int64_t lanes) __attribute__((always_inline)) {
         const float *panel = arguments[kWeights] + channel / kPanel * taps * kPanel + channel % kPanel;
+        UNROLLED for (int p = 0; p < kStrip; ++p) __builtin_prefetch(result + (kStrip + p) * result_stride + channel, 1);
         Vec sums[kStrip];
         const Vec bias = layer.has_bias ? load(arguments[kBias] + channel, lanes) : Vec{};
         UNROLLED for (Vec &sum : sums) sum = bias;
