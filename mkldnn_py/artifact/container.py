@@ -8,6 +8,7 @@ import contextlib
 import math
 import mmap
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
@@ -50,12 +51,20 @@ def code_of(dtype: np.dtype[Any]) -> str:
     return _CODES[dtype.name]
 
 
+class ForeignType(NamedTuple):
+    """The type and shape of a tensor that NumPy cannot hold, such as one of 4-bit floats. We see it as bytes."""
+
+    code: str
+    shape: Shape
+
+
 class Entry(NamedTuple):
     """One tensor of the container. `start` counts from the end of the header."""
 
     dtype: np.dtype[Any]
     shape: Shape
     start: int = 0
+    foreign: ForeignType | None = None
 
     @property
     def nbytes(self) -> int:
@@ -113,11 +122,16 @@ class Container:
                 self._contents.madvise(mmap.MADV_DONTNEED, start, self._start + entry.end - start)
 
 
+def may_start_with(start: bytes) -> bool:
+    """Tell whether these can be a container's first bytes: a length, any white space, and a brace."""
+    return len(start) > 8 and start[8:].lstrip()[:1] in (b"{", b"")
+
+
 def _read_header(file: BinaryIO) -> bytes:
     """Return the length and the header, which are checked before anything of the file's size is mapped."""
-    start, size = file.read(9), os.fstat(file.fileno()).st_size
+    start, size = file.read(512), os.fstat(file.fileno()).st_size
     length = 8 + int.from_bytes(start[:8], "little")
-    if start[8:] != b"{":
+    if not may_start_with(start):
         raise ArgumentError("it is not a safetensors file" if start else "it is empty")
     if length > limits.HEADER_BYTES:
         raise ArgumentError(f"its header of {length:,} bytes is past the limit of {limits.HEADER_BYTES:,}")
@@ -134,8 +148,12 @@ def _parse_entry(name: str, data: object) -> Entry:
         if len(shape) > 64 or len(offsets) != 2:
             raise ArgumentError("it needs at most 64 axes and exactly two offsets")
         sizes = tuple([integer(size, "shape", "header") for size in shape])
-        entry = Entry(dtype_of(dtype), sizes, integer(offsets[0], "data_offsets", "header"))
-        if entry.end != offsets[1] or math.prod(filter(None, sizes)) > limits.TENSOR_BYTES:
+        start, end = (integer(offset, "data_offsets", "header") for offset in offsets)
+        if dtype not in _NUMPY_NAMES and re.fullmatch(r"[A-Z][A-Z0-9_]{0,31}", dtype) and start <= end:
+            entry = Entry(dtype_of("U8"), (end - start,), start, ForeignType(dtype, sizes))
+        else:
+            entry = Entry(dtype_of(dtype), sizes, start)
+        if entry.end != end or math.prod(filter(None, sizes)) > limits.TENSOR_BYTES:
             raise ArgumentError(f"its offsets do not span shape {sizes} of {dtype}")
     except (ValueError, TypeError) as error:
         raise ArgumentError(f"tensor {name!r}: {error}") from None
@@ -195,11 +213,8 @@ def encode_header(entries: Mapping[str, Entry], metadata: Mapping[str, str], siz
     """Return the length and the header, padded with spaces to `size` or to the next aligned size."""
     table: dict[str, Any] = {METADATA: metadata} if metadata else {}
     for name, entry in entries.items():
-        table[name] = {
-            "dtype": code_of(entry.dtype),
-            "shape": entry.shape,
-            "data_offsets": (entry.start, entry.end),
-        }
+        code, shape = entry.foreign or (code_of(entry.dtype), entry.shape)
+        table[name] = {"dtype": code, "shape": shape, "data_offsets": (entry.start, entry.end)}
     text = strict_json.dumps(table).encode()
     strict_json.check_structure(text, limits.HEADER_TOKENS)  # so as never to write what we would not read
     size = size or aligned(8 + len(text))

@@ -123,7 +123,7 @@ def _decode_item(data: Any, entry: Entry) -> Item:
     if "desc" not in data:
         return Item(digits)
     known = parse_record(data, entry.nbytes)
-    if entry[:2] != packed_entry(known)[:2]:
+    if entry._replace(start=0) != packed_entry(known):
         raise ArgumentError(f"its entry must be {container.aligned(known.desc.nbytes)} bytes of U8")
     dtype = container.dtype_of(field(data, "source_dtype", str))
     shape = integers(field(data, "source_shape", list), "source_shape", "record")

@@ -29,7 +29,16 @@ def load(path: str) -> dict[str, Any]:
     with open(path, "rb") as file:
         _check_size(os.fstat(file.fileno()).st_size)
         data = file.read(limits.HEADER_BYTES + 1)
-    return loads(data.decode(json.detect_encoding(data)))
+    text = data.decode(json.detect_encoding(data))
+    if not text.strip():
+        raise ArgumentError("it is empty")
+    try:
+        return loads(text)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        if text.startswith(("//", "/*", "#"), error.pos):
+            raise ArgumentError(f"it has a comment at {place}, and JSON allows none; remove it") from None
+        raise ArgumentError(f"it is not valid JSON at {place}: {error.msg}") from None
 
 
 def dumps(value: object) -> str:

@@ -14,13 +14,17 @@ from mkldnn_py.artifact import load
 from mkldnn_py.cli import arrays, display, drawing
 from mkldnn_py.errors import ArgumentError, Error
 from mkldnn_py.network import Network
+from mkldnn_py.onednn import _signals
 from mkldnn_py.packing import inspection, outputs, plan_file
 from mkldnn_py.values.text import abridged, printable
 
 _STANDARD_OUTPUT = "-"
 
 app = typer.Typer(
-    add_completion=False, help="Compile and run networks, and pack weights for oneDNN.", rich_markup_mode=None
+    add_completion=False,
+    help="Compile and run networks, and pack weights for oneDNN.",
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 Source = Annotated[
@@ -30,6 +34,10 @@ DType = Annotated[str | None, typer.Option(metavar="TYPE", help="Store packed we
 ReduceRange = Annotated[bool, typer.Option("--reduce-range", help="Use 7 bits for s8, which is fast on every CPU.")]
 Include = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Pack only the names that match.")]
 Exclude = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Leave the names that match dense.")]
+Linear = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Pack the 2-D weights that match.")]
+Conv1d = Annotated[
+    list[str] | None, typer.Option("--conv1d", metavar="PATTERN", help="Pack the 3-D weights that match.")
+]
 Isa = Annotated[str | None, typer.Option(metavar="NAME", help="Choose layouts for a lower instruction set.")]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Choose layouts for this many threads.")]
 InputShape = Annotated[
@@ -38,6 +46,19 @@ InputShape = Annotated[
 File = Annotated[str, typer.Argument(metavar="FILE", help="An artifact.")]
 Output = Annotated[str, typer.Option("--output", "-o", metavar="OUT", help="The file to write.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print("mkldnn-py", settings.info()["version"])
+        raise typer.Exit
+
+
+@app.callback()
+def _general_options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -49,13 +70,15 @@ def pack(
     reduce_range: ReduceRange = False,
     include: Include = None,
     exclude: Exclude = None,
+    linear: Linear = None,
+    conv1d: Conv1d = None,
     isa: Isa = None,
     threads: Threads = None,
     input_shape: InputShape = None,
 ) -> None:
     """Pack a checkpoint into an artifact."""
     _require_file(output)
-    options = _options(dtype, reduce_range, include, exclude, isa, threads, input_shape)
+    options = _options(dtype, reduce_range, include, exclude, linear, conv1d, isa, threads, input_shape)
     with display.progress_bar("Packing") as progress:
         report = packing.pack(source, output, plan=plan, progress=progress, **options)
     print(display.packed(inspection.describe(load(output)), report))
@@ -69,12 +92,14 @@ def plan(
     reduce_range: ReduceRange = False,
     include: Include = None,
     exclude: Exclude = None,
+    linear: Linear = None,
+    conv1d: Conv1d = None,
     isa: Isa = None,
     threads: Threads = None,
     input_shape: InputShape = None,
 ) -> None:
     """Write an editable plan with this machine's layouts. SOURCE may itself be a plan, and OUT may be -."""
-    options = _options(dtype, reduce_range, include, exclude, isa, threads, input_shape)
+    options = _options(dtype, reduce_range, include, exclude, linear, conv1d, isa, threads, input_shape)
     if output == _STANDARD_OUTPUT:
         print(plan_file.to_text(packing.plan(source, **options)), end="")
     else:
@@ -87,7 +112,7 @@ def _require_file(output: str) -> None:
 
 
 def _options(*values: Any) -> dict[str, Any]:
-    names = ("dtype", "reduce_range", "include", "exclude", "isa", "threads", "input_shapes")
+    names = ("dtype", "reduce_range", "include", "exclude", "linear", "conv1d", "isa", "threads", "input_shapes")
     options = dict(zip(names, values, strict=True))
     return {**options, "input_shapes": _shapes(options["input_shapes"])}
 
@@ -160,18 +185,20 @@ def inspect(
     file: File,
     as_json: Json = False,
     tensor: Annotated[str | None, typer.Option(metavar="NAME", help="Draw how this tensor is blocked.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Fail if this machine would repack any weight.")] = False,
 ) -> None:
     """Show what an artifact holds, and whether this machine runs it as stored."""
     artifact = load(file)
     if tensor is not None and tensor not in artifact:
         raise ArgumentError(f"{file}: it has no tensor {tensor!r}; list them with mkldnn-py inspect")
     description = inspection.describe(artifact, None if tensor is None else [tensor], fit=True)
-    if as_json:
-        print(json.dumps(description, indent=2))
-        return
-    print(display.inspected(description))
-    if tensor is not None and (known := inspection.record_of(artifact, tensor)) is not None:
+    print(json.dumps(description, indent=2) if as_json else display.inspected(description))
+    if not as_json and tensor is not None and (known := inspection.record_of(artifact, tensor)) is not None:
         print(f"\n{drawing.draw(known)}")
+    repacked = {name: row for name, row in description["tensors"].items() if row.get("runs_as_stored") is False}
+    if check and repacked:
+        name, row = next(iter(repacked.items()))
+        _fail(abridged(f"{file}: this machine would repack {len(repacked)} of its weights; {name}: {row['reason']}"), 1)
 
 
 @app.command()
@@ -194,6 +221,7 @@ def info(as_json: Json = False) -> None:
 def main() -> NoReturn:
     """Run the command."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so that nothing is left behind
+    _signals.exit_soon_after_sigterm()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
     try:

@@ -38,7 +38,22 @@ def packed(description: dict[str, Any], report: Report) -> str:
         name: f"{error.absolute:.3g} ({error.relative:.2%} of the largest)" for name, error in report.errors.items()
     }
     lines = [_table(tensors, "worst error", errors)] if tensors else []
-    return "\n".join([*lines, _totals(description), *(f"left out: {printable(part)}" for part in report.left_out)])
+    lines += [_totals(description), *(f"left out: {printable(part)}" for part in report.left_out)]
+    return "\n".join([*lines, *_advice(description["tensors"])])
+
+
+def _advice(tensors: dict[str, Any]) -> Iterator[str]:
+    """If most bytes stayed dense, say so, and name the options that would pack them."""
+    rows = [row for row in tensors.values() if row["alias_of"] is None]
+    dense, total = [row for row in rows if row["layout"] is None], sum(row["nbytes"] for row in rows)
+    if 2 * (dense_bytes := sum(row["nbytes"] for row in dense)) <= total:
+        return
+    yield f"{dense_bytes / total:.0%} of the bytes stay dense and in their own type: they are not known to be weights"
+    for rank, option in ((2, "--linear"), (3, "--conv1d")):
+        floats = [row for row in dense if len(row["shape"]) == rank and row["shape"][0] > 1 and "float" in row["dtype"]]
+        if floats:
+            size = sum(row["nbytes"] for row in floats) / 1e6
+            yield f"{option} PATTERN packs {rank}-D weights: {option} '*' takes all {len(floats)}, {size:.1f} MB"
 
 
 def inspected(description: dict[str, Any]) -> str:

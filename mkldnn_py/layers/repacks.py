@@ -4,6 +4,7 @@ import os
 import threading
 import warnings
 import weakref
+from collections.abc import Iterable
 
 from mkldnn_py import settings
 from mkldnn_py.descriptor import MemoryDesc
@@ -19,6 +20,7 @@ _TO_THE_CALLER = 5  # from `warn`, past `Operator` and `Layer`
 
 _copies: weakref.WeakKeyDictionary[Tensor, dict[object, Array]] = weakref.WeakKeyDictionary()
 _warned: weakref.WeakValueDictionary[object, Tensor] = weakref.WeakValueDictionary()
+_announced: weakref.WeakSet[Tensor] = weakref.WeakSet()
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -53,11 +55,16 @@ def repacked(
     return data, True
 
 
+def announce(weights: Iterable[Tensor]) -> None:
+    """Note that the user has been told that these weights will be repacked."""
+    _announced.update(weights)
+
+
 def warn(op: str, weight: Tensor, role: Role, choice: Choice, src: Shape) -> None:
     """Say why a weight was repacked, and what avoids that: once for all the living weights that are stored alike."""
     retyped = choice.desc.data_type is not weight.data_type
     alike = weight.data_type, None if retyped else weight.desc.blocks
-    if _warned.setdefault(alike, weight) is not weight:
+    if weight in _announced or _warned.setdefault(alike, weight) is not weight:
         return
     advice = _type_advice(weight) if retyped else _layout_advice(weight, role, choice, src)
     warnings.warn(

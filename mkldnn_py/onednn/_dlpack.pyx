@@ -57,12 +57,14 @@ cdef struct Export:  # one allocation for either kind of capsule
     int64_t shape[MAX_RANK]
     int64_t strides[MAX_RANK]
 
+_FLOAT8_FORMS = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _NAMES = {
     **{(0, bits): f"int{bits}" for bits in (8, 16, 32, 64)},
     **{(1, bits): f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{(2, bits): f"float{bits}" for bits in (16, 32, 64)},
     (4, 16): "bfloat16",
     (6, 8): "bool",
+    **{(7 + index, 8): f"float8_{form}" for index, form in enumerate(_FLOAT8_FORMS)},
 }
 _CODES = {name: code for (code, _), name in _NAMES.items()}
 _DEVICES = {2: "CUDA", 3: "CUDA host", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI"}

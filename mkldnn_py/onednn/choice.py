@@ -83,14 +83,24 @@ class _Search:
 
     def panels_as_stored(self) -> Iterator[Choice]:
         """Our own kernel. A tuned weight is left to oneDNN, whose kernel it is tuned for."""
-        weight, call, geometry = self.weight, self.call, self.role.geometry
-        if self.is_tuned or call.src_type not in FLOATS or call.dst_layout != CHANNELS_LAST:
-            return
-        desc = panels.panel_layout(weight.shape, geometry)
-        if self._place(desc) == self.stored:
-            added = panels.padding_to_add(weight.shape, geometry, call.src)
+        return self._reading(self.stored, () if self.is_tuned else self._panels())
+
+    def panels_after_repack(self) -> Iterator[Choice]:
+        """If they were asked for, and the weight cannot be computed in its own type."""
+        call = self.call
+        if call.panels_first and (call.src_type is DataType.f32 or not self._computes_in_stored_type()):
+            for choice in self._panels():
+                yield choice._replace(repack=_reason(self.weight, self.role, choice.desc, call.src_type), general=True)
+
+    def _computes_in_stored_type(self) -> bool:
+        return any(next(self._ways(problem._replace(post_ops=())), None) for problem in self.in_stored_type)
+
+    def _panels(self) -> Iterator[Choice]:
+        shape, call, geometry = self.weight.shape, self.call, self.role.geometry
+        if call.src_type in FLOATS and call.dst_layout == CHANNELS_LAST:
+            added = panels.padding_to_add(shape, geometry, call.src)
             is_copied = call.src_layout != CHANNELS_LAST or any(map(any, added))
-            name = panels.kernel_name(weight.shape, geometry)
+            name, desc = panels.kernel_name(shape, geometry), panels.panel_layout(shape, geometry)
             yield Choice(name, None, desc, DataType.f32, fusable(call.post_ops), added if is_copied else None)
 
     def panels_if_asked(self) -> Iterable[Choice]:
@@ -151,7 +161,13 @@ class _Search:
 
 # In order. A reference kernel is the last resort.
 _WITHOUT_COST = (_Search.panels_if_asked, _Search.direct_as_stored, _Search.fast_as_stored, _Search.panels_as_stored)
-_CANDIDATES = (*_WITHOUT_COST, _Search.fast_after_repack, _Search.reference_as_stored, _Search.reference_after_repack)
+_CANDIDATES = (
+    *_WITHOUT_COST,
+    _Search.panels_after_repack,
+    _Search.fast_after_repack,
+    _Search.reference_as_stored,
+    _Search.reference_after_repack,
+)
 
 
 def choose(op: str, weight: Record, role: Role, call: LayerCall) -> Choice:

@@ -44,6 +44,7 @@ extensions = {
   '_products': simd['products'],
   '_routine': [],
   '_runtime': [],
+  '_signals': [],
 }
 foreach name, code : extensions
   py.extension_module(name, name + '.pyx', link_whole: code,

@@ -1,14 +1,18 @@
 """What every checkpoint reader returns."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mkldnn_py.artifact import container
 from mkldnn_py.artifact.manifest import Origin
+from mkldnn_py.errors import ArgumentError
 from mkldnn_py.packing.weight import Weight
 from mkldnn_py.tensor import Tensor
+from mkldnn_py.values import limits
 from mkldnn_py.values.casts import cast, dequantize_array
 from mkldnn_py.values.dtypes import Array, DataType, Shape, to_data_type
 from mkldnn_py.values.record import Record
@@ -25,6 +29,15 @@ class Member(NamedTuple):
     identity: Hashable = None  # the same for tied tensors
     weight: Weight | None = None  # what the source says about packing it; None calls for a guess
     stored: tuple[Record, Origin, Callable[[], Tensor]] | None = None  # if the source holds it as a Tensor
+    foreign: container.ForeignType | None = None  # if NumPy lacks its type, so that it is read as bytes
+
+    def entry(self, name: str) -> container.Entry:
+        """Return the entry that holds it dense."""
+        return container.plain_entry(name, self.dtype, self.shape)._replace(foreign=self.foreign)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def exact_values(self) -> Array:
         """Return its numbers. Unlike `read`, do not round those of a Tensor to the type of its first source."""
@@ -43,6 +56,28 @@ class Checkpoint:
     left_out: list[str] = dataclasses.field(default_factory=list)
     extensions: dict[str, Any] = dataclasses.field(default_factory=dict)
     files: list[str] = dataclasses.field(default_factory=list)  # all that it is read from, its own first
+    lost: dict[str, str] = dataclasses.field(default_factory=dict)  # the weights among `left_out`, each with the cause
+
+    def lose(self, name: str, cause: str, is_weight: bool = True) -> None:
+        """Note a tensor that cannot be read or stored."""
+        self.left_out.append(f"{name} ({cause})")
+        if is_weight:
+            self.lost[name] = cause
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its tensors, with tied ones counted once."""
+        distinct = {(name,) if each.identity is None else each.identity: each for name, each in self.members.items()}
+        return sum(member.nbytes for member in distinct.values())
+
+
+def check_described(nbytes: int, file_bytes: int) -> None:
+    """Refuse tensors that are far larger than their files, as expanded or overlapping views can be."""
+    if nbytes > limits.DESCRIBED_FACTOR * file_bytes + limits.DESCRIBED_ALLOWANCE:
+        raise ArgumentError(
+            f"its {file_bytes:,} bytes describe tensors of {nbytes:,} or more, which is past the limit of "
+            f"{limits.DESCRIBED_FACTOR} times its size plus {limits.DESCRIBED_ALLOWANCE >> 20} MiB"
+        )
 
 
 def tensor_member(known: Record, origin: Origin, load: Callable[[], Tensor], identity: Hashable) -> Member:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.artifact import Artifact, container, files, manifest, writer
-from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
+from mkldnn_py.errors import ArgumentError, SourceError
 from mkldnn_py.network import checks, stored
 from mkldnn_py.network.arguments import check_shapes
 from mkldnn_py.network.binding import fused_graph
@@ -25,7 +25,7 @@ from mkldnn_py.network.passes.rewriting import Wiring
 from mkldnn_py.onednn.panels import panel_layout, winograd_layout
 from mkldnn_py.packing import outputs, target
 from mkldnn_py.packing.onnx_import import import_model
-from mkldnn_py.packing.sources import find_source, folder, onnx_file
+from mkldnn_py.packing.sources import find_source, folder, naming, onnx_file
 from mkldnn_py.packing.sources.onnx_file import InputShapes
 from mkldnn_py.packing.sources.sniff import identify
 from mkldnn_py.packing.weight import Weight
@@ -185,7 +185,7 @@ def difference(artifact: Artifact, source: Any) -> str | None:
 def read_source(source: Any, output: str | None = None) -> tuple[Blueprint, dict[str, str]]:
     """Return the blueprint of a source after the passes that need no shapes, and its metadata."""
     path, locate, parts = find_source(source, folder.choose_onnx)
-    try:
+    with naming(path):
         kind = identify(path)
         if kind == "safetensors" and manifest.KEY in container.Container(path).metadata:
             artifact = Artifact(path)
@@ -194,10 +194,6 @@ def read_source(source: Any, output: str | None = None) -> tuple[Blueprint, dict
             raise ArgumentError("it holds weights but no graph; compile its PyTorch model with mkldnn_py.torch.export")
         onnx, model = onnx_file.load_model(path)
         blueprint = import_model(onnx, model, lambda tensor: onnx_file.tensor_values(onnx, path, tensor, locate))
-    except (ArtifactError, SourceError):
-        raise
-    except (ValueError, TypeError) as error:
-        raise SourceError(f"{path}: {error}") from None
     if output is not None:
         outputs.protect(output, parts)
     metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != manifest.KEY}

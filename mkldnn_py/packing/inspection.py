@@ -28,7 +28,8 @@ def describe(artifact: Artifact, names: Iterable[str] | None = None, *, fit: boo
     rows, is_network = {}, stored.holds_network(artifact)
     for name in artifact if names is None else names:
         entry, known = file.entries[contents.aliases.get(name, name)], record_of(artifact, name)
-        row = {"shape": entry.shape, "dtype": entry.dtype.name, "nbytes": entry.nbytes, "layout": None}
+        dtype, shape = entry.foreign or (entry.dtype.name, entry.shape)
+        row = {"shape": shape, "dtype": dtype, "nbytes": entry.nbytes, "layout": None}
         if known is not None:
             desc = known.desc
             row = {

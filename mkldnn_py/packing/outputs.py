@@ -22,5 +22,5 @@ def protect_source(output: str, source: Checkpoint, losses: Iterable[str]) -> No
         return
     if (loss := next(iter(losses), None)) is not None:
         raise ArgumentError(f"{output}: replacing the source would lose {loss}; choose another output")
-    if os.path.basename(os.path.dirname(os.path.realpath(output))) == "blobs":
+    if "blobs" in os.path.realpath(output).split("/")[-3:-1]:
         raise ArgumentError(f"{output}: it is in the hub's cache, where other models share it; choose another output")

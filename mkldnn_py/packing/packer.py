@@ -49,6 +49,8 @@ def pack(
     reduce_range: bool = False,
     include: planner.Patterns = None,
     exclude: planner.Patterns = None,
+    linear: planner.Patterns = None,
+    conv1d: planner.Patterns = None,
     isa: str | None = None,
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
@@ -72,6 +74,8 @@ def pack(
         Use 7 bits for s8.
     include, exclude : str or list of str, optional
         Shell patterns for the names to pack. All other tensors are stored dense.
+    linear, conv1d : str or list of str, optional
+        Shell patterns for the names of 2-D tensors to pack as linear weights, and of 3-D ones as 1-D convolutions.
     isa, threads : optional
         Choose layouts for a lower instruction set, or another thread count.
     input_shapes : optional
@@ -88,19 +92,22 @@ def pack(
     container.check_count(len(checkpoint.members))
     proposed = planner.proposals(checkpoint)
     given = plan_file.Plan(proposed, {}) if plan is None else plan_file.read(plan, proposed)
-    weights = planner.adjust(given.weights, dtype, reduce_range, include, exclude)
+    weights = planner.adjust(planner.mark(given.weights, linear, conv1d), dtype, reduce_range, include, exclude)
     outputs.protect(output, [] if plan is None or isinstance(plan, Mapping) else [files.as_path(plan)])
     outputs.protect_source(output, checkpoint, _losses(checkpoint, weights))
     has_layouts = any(weight.desc is not None for weight in weights.values())
     if has_layouts and (isa is not None or threads is not None):
         raise ArgumentError("the plan has its layouts already; give isa and threads to `mkldnn-py plan`")
     chosen = target.resolve({name: weight for name, weight in weights.items() if weight.role}, isa, threads)
+    if plan is None:
+        chosen = planner.without_costly_guesses(chosen, checkpoint)
+    packed = {name: weight for name, weight in chosen.weights.items() if weight.role}
 
     errors: dict[str, Loss] = {}
     tensors, aliases = {}, {}
     first_names: dict[object, str] = {}
     for name, member in checkpoint.members.items():
-        weight = chosen.weights.get(name)
+        weight = packed.get(name)
         first = name if member.identity is None else first_names.setdefault((member.identity, weight), name)
         if first != name:
             aliases[name] = first
@@ -115,7 +122,7 @@ def pack(
         extensions=checkpoint.extensions,
         progress=progress,
     )
-    return Report(list(chosen.weights), errors, checkpoint.left_out)
+    return Report(list(packed), errors, checkpoint.left_out)
 
 
 def _losses(checkpoint: Checkpoint, weights: Mapping[str, Weight]) -> Iterator[str]:
@@ -135,7 +142,7 @@ def _unpacked(name: str, member: Member) -> Pending:
         known, origin, load = member.stored
         if known.role is None or known.quantization is not None:
             return Pending(manifest.packed_entry(known), load, known, origin)
-    return Pending(container.plain_entry(name, member.dtype, member.shape), member.read)
+    return Pending(member.entry(name), member.read)
 
 
 def _packed(name: str, member: Member, weight: Weight, errors: dict[str, Loss]) -> Pending:

@@ -8,12 +8,13 @@ from typing import Any
 
 from mkldnn_py.artifact import files, strict_json
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.packing import outputs, plan_file, target
+from mkldnn_py.packing import guesses, outputs, plan_file, target
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
+from mkldnn_py.packing.plan_file import Plan
 from mkldnn_py.packing.sources import open_source
 from mkldnn_py.packing.sources.onnx_file import InputShapes
 from mkldnn_py.packing.sources.sniff import identify
-from mkldnn_py.packing.weight import Weight, guess
+from mkldnn_py.packing.weight import Weight
 from mkldnn_py.values.dtypes import FLOATS, DataType, to_data_type
 
 Patterns = str | Sequence[str] | None
@@ -27,6 +28,8 @@ def plan(
     reduce_range: bool = False,
     include: Patterns = None,
     exclude: Patterns = None,
+    linear: Patterns = None,
+    conv1d: Patterns = None,
     isa: str | None = None,
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
@@ -39,16 +42,19 @@ def plan(
     output = None if output is None else files.as_path(output, "output")
     if output is not None and os.path.isfile(output) and os.path.getsize(output) and not _is_plan(output):
         raise ArgumentError(f"{output}: the plan would replace a file that is not a plan; choose another output")
+    checkpoint = Checkpoint()
     if not _is_plan(source):
         checkpoint = open_source(source, input_shapes)
         if output is not None:
             outputs.protect(output, checkpoint.files)
-        weights = {name: weight for name, weight in proposals(checkpoint).items() if _can_be_marked(weight)}
+        marked = mark(proposals(checkpoint), linear, conv1d)
+        weights = {name: weight for name, weight in marked.items() if _can_be_marked(weight)}
     elif input_shapes:
         raise ArgumentError("input shapes apply to ONNX models only; in a plan, set input_size")
     else:
-        weights = plan_file.read(source, layouts=False).weights
-    data = plan_file.to_json(target.resolve(adjust(weights, dtype, reduce_range, include, exclude), isa, threads))
+        weights = mark(plan_file.read(source, layouts=False).weights, linear, conv1d)
+    resolved = target.resolve(adjust(weights, dtype, reduce_range, include, exclude), isa, threads)
+    data = plan_file.to_json(without_costly_guesses(resolved, checkpoint))
     if output is not None:
         plan_file.write(data, output)
     return data
@@ -82,7 +88,37 @@ def proposals(checkpoint: Checkpoint) -> dict[str, Weight]:
 
 def _guess(member: Member) -> Weight:
     data_type = member.stored[0].desc.data_type if member.stored else to_data_type(member.dtype)
-    return guess(member.shape, data_type) if to_data_type(member.dtype) in FLOATS else Weight(member.shape, data_type)
+    dense = Weight(member.shape, data_type)
+    return guesses.as_conv(dense) if _is_guessed(member) else dense
+
+
+def _is_guessed(member: Member) -> bool:
+    return member.weight is None and len(member.shape) in (4, 5) and to_data_type(member.dtype) in FLOATS
+
+
+def mark(weights: dict[str, Weight], linear: Patterns, conv1d: Patterns) -> dict[str, Weight]:
+    """Give roles to the 2-D and the 3-D tensors that the patterns match, and that have none."""
+
+    def matching(patterns: Patterns, option: str, rank: int) -> list[str]:
+        fitting = {
+            name: each for name, each in weights.items() if len(each.source_shape) == rank and _can_be_marked(each)
+        }
+        found = _matching(fitting, patterns, option, f"{rank}-D weight")
+        return [name for name in found if weights[name].role is None and 0 not in weights[name].source_shape]
+
+    convolutions = {name: guesses.as_conv(weights[name]) for name in matching(conv1d, "conv1d", 3)}
+    return weights | guesses.as_linear(matching(linear, "linear", 2), weights) | convolutions
+
+
+def without_costly_guesses(resolved: Plan, checkpoint: Checkpoint) -> Plan:
+    """Leave dense what we took for a convolution unasked, as far as its padding would grow the file too much."""
+    members, weights = checkpoint.members, resolved.weights
+    guessed = {
+        name: each for name, each in weights.items() if each.role and name in members and _is_guessed(members[name])
+    }
+    costly = guesses.too_costly(guessed, members, checkpoint.nbytes)
+    dense = {name: Weight(members[name].shape, _guess(members[name]).data_type) for name in costly}
+    return resolved._replace(weights=weights | dense)
 
 
 def adjust(
@@ -109,12 +145,12 @@ def adjust(
     return adjusted
 
 
-def _matching(names: Mapping[str, object], patterns: Patterns, option: str) -> set[str]:
+def _matching(names: Mapping[str, object], patterns: Patterns, option: str, what: str = "weight") -> set[str]:
     matched = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns or ():
         if not (found := [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]):
             raise ArgumentError(
-                f"{option} pattern {pattern!r} matches no weight; it must match a whole name, as in '*.conv?.*'"
+                f"{option} pattern {pattern!r} matches no {what}; it must match a whole name, as in '*.conv?.*'"
             )
         matched.update(found)
     return matched

@@ -25,7 +25,7 @@ def unpack(artifact: files.PathLike, output: files.PathLike) -> None:
     outputs.protect_source(output, checkpoint, (f"its {name} model" for name in checkpoint.extensions))
     members = checkpoint.members
     order = sorted(members, key=lambda name: -members[name].dtype.itemsize)
-    entries = container.arrange((name, container.Entry(members[name].dtype, members[name].shape)) for name in order)
+    entries = container.arrange((name, members[name].entry(name)) for name in order)
     header = container.encode_header(entries, checkpoint.metadata)
     with files.replacing(output) as file:
         files.write_at(file, header, 0)
@@ -56,7 +56,10 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
         if against is not None and (fault := compiler.difference(opened, against)):
             raise ArtifactError(f"{opened.path}: {fault}")
     elif against is not None:
-        ours, theirs = artifact_file.read(opened).members, open_source(against).members
+        source = open_source(against)
+        ours, theirs = artifact_file.read(opened).members, source.members
+        for name, cause in source.lost.items():
+            raise ArtifactError(f"{opened.path}: the source's {name!r} is missing from the artifact: {cause}")
         for name in {**ours, **theirs}:
             if fault := _difference(name, ours.get(name), theirs.get(name)):
                 raise ArtifactError(f"{opened.path}: tensor {name!r} {fault}")
@@ -68,6 +71,8 @@ def _difference(name: str, ours: Member | None, theirs: Member | None) -> str | 
         return "is missing from the artifact" if ours is None else "is not in the source"
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return f"is {ours.shape} {ours.dtype}, but the source has {theirs.shape} {theirs.dtype}"
+    if ours.foreign != theirs.foreign:
+        return "has another type or shape in the source"
     expected = theirs.read()
     count = _count_differences(ours.read(), expected)
     if count and ours.stored is not None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.onednn.layouts import weight_layout
 from mkldnn_py.values.dtypes import DataType, Shape
-from mkldnn_py.values.role import Role, make_role
+from mkldnn_py.values.role import Role
 
 
 class Weight(NamedTuple):
@@ -30,11 +30,3 @@ class Weight(NamedTuple):
         if self.role is None or self.desc is not None:
             return self
         return self._replace(desc=weight_layout(f"tensor {name!r}", self.role, self.shape, self.data_type))
-
-
-def guess(shape: Shape, data_type: DataType) -> Weight:
-    """Take a 4-D or 5-D tensor for a convolution weight, and one with a single input channel for a depthwise one."""
-    if len(shape) not in (4, 5) or 0 in shape:
-        return Weight(shape, data_type)
-    groups = shape[0] if shape[1] == 1 else 1
-    return Weight(shape, data_type, make_role("pack", "conv", shape, origin="guessed", groups=groups))

@@ -135,3 +135,38 @@ def test_inspect_tells_what_a_layer_then_does(tmp_path, dtype):
         assert mk.stats()["weight_repacks"] - before["weight_repacks"] == (reason is not None)
     assert row["runs_as_stored"] == (not any(row["inputs"].values()))
     assert ("would repack" in cli("inspect", tmp_path / "model").stdout) == (not row["runs_as_stored"])
+
+
+def test_version_and_short_help():
+    assert cli("--version").stdout.split() == ["mkldnn-py", mk.info()["version"]]
+    assert "--linear" in cli("pack", "-h").stdout
+
+
+def test_pack_names_the_options_that_would_pack_more(tmp_path, rng):
+    save_file({"fc.weight": normal(rng, 64, 64), "conv.weight": normal(rng, 16, 16, 3)}, source := tmp_path / "source")
+    advice = cli("pack", source, "-o", tmp_path / "packed", "--dtype", "s8").stdout
+    assert all(part in advice for part in ("100% of the bytes stay dense", "--linear '*'", "--conv1d '*'"))
+    assert "stay dense" not in cli("pack", source, "-o", tmp_path / "packed", "--linear", "*", "--conv1d", "*").stdout
+
+
+def test_inspect_check_fails_on_a_repack(tmp_path, rng):
+    state = {"w": normal(rng, 32, 32, 3, 3)}
+    mk.pack(state, tmp_path / "fits")
+    cli("inspect", tmp_path / "fits", "--check")
+    plan = mk.plan(state)
+    plan["tensors"]["w"]["layout"] = "dcAb3a"
+    mk.pack(state, tmp_path / "foreign", plan=plan)
+    assert "would repack 1 of its weights; w:" in cli("inspect", tmp_path / "foreign", "--check", status=1).stderr
+
+
+def test_sigterm_stops_a_long_native_call():
+    code = """
+import hashlib, os, signal, threading
+from mkldnn_py.cli import commands
+def stuck(*arguments, **options):
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+commands.packing.verify = stuck
+commands.main()
+"""
+    run("-c", code, "verify", "any", status=128 + 15, timeout=60)

@@ -33,6 +33,7 @@ def write(path, nodes, shape, initializers, **options):
         ("ConvTranspose", (4, 3, 3, 3), (1, 4, 5, 5), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
         ("ConvTranspose", (4, 3, 3, 3), (1, 4, 5, 5), {"strides": [2, 2], "auto_pad": "SAME_LOWER"}),
         ("ConvTranspose", (4, 3, 3, 3), (1, 4, 5, 5), {"strides": [2, 2], "output_shape": [10, 11]}),
+        ("ConvTranspose", (4, 3, 2, 2), (1, 4, 5, 5), {"strides": [3, 3], "output_shape": [15, 15]}),
         ("Gemm", (6, 6), (3, 6), {"transB": 1}),
         ("Gemm", (6, 6), (3, 6), {}),
         ("MatMul", (6, 5), (2, 3, 6), {}),

@@ -1,15 +1,16 @@
 """Open a checkpoint of any kind."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mkldnn_py.artifact import Artifact
 from mkldnn_py.artifact.files import as_path
 from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
-from mkldnn_py.packing.checkpoint import Checkpoint, Locate
+from mkldnn_py.packing.checkpoint import Checkpoint, Locate, check_described
 from mkldnn_py.packing.sources import (
     artifact_file,
     folder,
@@ -32,7 +33,21 @@ def open_source(source: Any, input_shapes: onnx_file.InputShapes | None = None) 
         _refuse_shapes(input_shapes)
         return artifact_file.read(source) if isinstance(source, Artifact) else mapping.read(source)
     path, locate, files = find_source(source)
-    return dataclasses.replace(_open_file(path, locate, input_shapes), files=files)
+    checkpoint = _open_file(path, locate, input_shapes)
+    with naming(path):
+        check_described(checkpoint.nbytes, sum(map(os.path.getsize, files)))
+    return dataclasses.replace(checkpoint, files=files)
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Turn the faults of a source into a `SourceError` that names it."""
+    try:
+        yield
+    except (ArtifactError, SourceError):
+        raise
+    except (ValueError, TypeError) as error:
+        raise SourceError(f"{path}: {error}") from None
 
 
 def find_source(source: Any, choose: folder.Choose = folder.choose) -> tuple[str, Locate, list[str]]:
@@ -56,7 +71,7 @@ def find_source(source: Any, choose: folder.Choose = folder.choose) -> tuple[str
 def _open_file(
     path: str, locate: Locate, input_shapes: onnx_file.InputShapes | None, shard: bool = False
 ) -> Checkpoint:
-    try:
+    with naming(path):
         kind = identify(path)
         if shard and kind not in _READERS:
             raise ArgumentError(f"a shard must be safetensors or PyTorch, not {kind}")
@@ -66,10 +81,6 @@ def _open_file(
         if kind == "json":
             return shards.read(path, lambda name: _open_file(locate(name), locate, None, shard=True))
         return _READERS[kind](path)
-    except (ArtifactError, SourceError):
-        raise
-    except (ValueError, TypeError) as error:
-        raise SourceError(f"{path}: {error}") from None
 
 
 def _refuse_shapes(input_shapes: object) -> None:

@@ -27,7 +27,12 @@ def read(artifact: Artifact) -> Checkpoint:
         item, entry, borrow = contents.items[stored], file.entries[stored], functools.partial(_borrow, artifact, stored)
         if item.record is None or item.origin is None:
             members[name] = Member(
-                entry.dtype, entry.shape, borrow, stored, Weight(entry.shape, to_data_type(entry.dtype))
+                entry.dtype,
+                entry.shape,
+                borrow,
+                stored,
+                Weight(entry.shape, to_data_type(entry.dtype)),
+                foreign=entry.foreign,
             )
         else:
             members[name] = tensor_member(item.record, item.origin, borrow, stored)

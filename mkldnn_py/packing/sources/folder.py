@@ -1,6 +1,9 @@
 """Find the checkpoint in a model's folder, and the files that it names."""
 
+import collections
+import glob
 import os
+import posixpath
 import reprlib
 from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
@@ -16,21 +19,36 @@ USUAL_NAMES = (
     "model.onnx",
     "onnx/model.onnx",
 )
-_ENDINGS = ((".index.json",), (".safetensors",), (".pt", ".pth", ".bin", ".ckpt", ".npz", ".onnx"))
+# Best first. A folder often holds one model in several of these forms.
+_ENDINGS = (
+    (".safetensors.index.json",),
+    (".index.json",),
+    (".safetensors",),
+    (".pt", ".pth", ".bin", ".ckpt", ".npz", ".onnx"),
+)
+SUFFIXES = sum(_ENDINGS, ())
+_MOST_LISTED = 12
 
 
 def choose(where: str, names: Collection[str]) -> str:
-    """Return the one of `names` that is the checkpoint."""
+    """Return the one of `names` that is the checkpoint. With none at the top, each folder is a component."""
     for name in USUAL_NAMES:
         if name in names:
             return name
-    for endings in _ENDINGS:
-        found = sorted(name for name in names if name.lower().endswith(endings))
-        if len(found) > 1:
-            raise SourceError(f"{where}: it holds several checkpoints; name one of {', '.join(found[:8])}")
-        if found:
-            return found[0]
-    raise SourceError(f"{where}: found no checkpoint in it; name the file")
+    folders = collections.defaultdict(list)
+    for name in sorted(names):
+        folders[posixpath.dirname(name)].append(name)
+    found = _in_best_form(folders[""]) or [name for inside in folders.values() for name in _in_best_form(inside)]
+    if len(found) > 1:
+        raise SourceError(f"{where}: it holds several checkpoints; name one of {', '.join(found[:_MOST_LISTED])}")
+    if not found:
+        raise SourceError(f"{where}: found no checkpoint in it; name the file")
+    return found[0]
+
+
+def _in_best_form(names: list[str]) -> list[str]:
+    forms = ([name for name in names if name.lower().endswith(endings)] for endings in _ENDINGS)
+    return next(filter(None, forms), [])
 
 
 def choose_onnx(where: str, names: Collection[str]) -> str:
@@ -43,14 +61,14 @@ def choose_onnx(where: str, names: Collection[str]) -> str:
 
 def checkpoint_in(folder: str, choose: Choose = choose) -> str:
     """Return the path of the checkpoint in `folder`."""
-    names = [name for name in {*os.listdir(folder), *USUAL_NAMES} if os.path.lexists(os.path.join(folder, name))]
+    names = [*os.listdir(folder), *glob.glob("*/*", root_dir=folder)]
     others = [name for name in names if not _is_artifact(os.path.join(folder, name))]  # such as an earlier output
-    has_others = any(name.lower().endswith(endings) for name in others for endings in _ENDINGS)
+    has_others = any(name.lower().endswith(SUFFIXES) for name in others if "/" not in name or name in USUAL_NAMES)
     return os.path.join(folder, choose(folder, others if has_others else names))
 
 
 def _is_artifact(path: str) -> bool:
-    if not path.lower().endswith(sum(_ENDINGS, ())) or not os.path.isfile(path):
+    if not path.lower().endswith(SUFFIXES) or not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
         return file.read(64)[8:].startswith(b'{"__metadata__":{"mkldnn_py":')
@@ -67,8 +85,9 @@ def beside(path: str, name: str) -> str:
     """Return the file `name` that the checkpoint at `path` refers to."""
     found = Path(path).parent / relative(name)
     folders = [Path(os.path.realpath(Path(path).parent))]
-    # In the hub's cache, every file of a snapshot is a link into the model's folder of blobs.
-    folders += [parent.parent / "blobs" for parent in folders[0].parents if parent.name == "snapshots"]
+    # In the hub's cache, every file of a snapshot is a link into the model's blobs, or on to those that models share.
+    models = [parent.parent for parent in folders[0].parents if parent.name == "snapshots"]
+    folders += [owner / "blobs" for model in models for owner in (model, model.parent)]
     if not any(Path(os.path.realpath(found)).is_relative_to(folder) for folder in folders):
         raise ArgumentError(f"the file {name!r} that it names is a link that leaves its folder")
     return str(found)

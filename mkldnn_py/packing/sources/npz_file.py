@@ -33,7 +33,7 @@ def read(path: str) -> Checkpoint:
         try:
             entry = container.plain_entry(name, dtype, shape)
         except ArgumentTypeError:
-            checkpoint.left_out.append(f"{name} ({'needs pickle' if dtype.hasobject else f'has the type {dtype}'})")
+            checkpoint.lose(name, "needs pickle" if dtype.hasobject else f"has the type {dtype}", dtype.kind in "fc")
         else:
             checkpoint.members[name] = Member(entry.dtype, shape, functools.partial(_read_array, archive, file))
     if not checkpoint.members:

@@ -42,22 +42,23 @@ def tensor_values(onnx: Any, path: str, tensor: Any, locate: Locate) -> Array:
 
 
 def read(path: str, locate: Locate, input_shapes: InputShapes | None) -> Checkpoint:
-    """Return the initializers, and the Constant nodes that feed a layer, with the geometry of those layers."""
+    """Return the weights, wherever they stand, with the geometry of the layers of the main graph."""
     onnx, model = load_model(path)
     graph = model.graph
     layers = onnx_graph.layers(graph)
     checkpoint = Checkpoint(metadata={entry.key: entry.value for entry in model.metadata_props})
-    checkpoint.left_out = onnx_graph.unread_parts(graph)
-    fed = {name for layer in layers for name in layer.parameters}
-    constants = [(name, tensor) for name, tensor in onnx_graph.constants(graph) if name in fed]
-    tensors = dict([*((tensor.name, tensor) for tensor in graph.initializer), *constants])
+    checkpoint.left_out = [f"the graph ({len(graph.node)} nodes, with its small constants)"]
+    for tensor in graph.sparse_initializer:
+        checkpoint.lose(tensor.values.name, "sparse")
+    reasons = onnx_graph.reasons_to_stay_dense(model, layers)
+    tensors = onnx_graph.tensors(onnx, model, {name for layer in layers for name in layer.parameters} | reasons.keys())
     shapes = {name: tuple(integer(size, "a shape", name) for size in tensor.dims) for name, tensor in tensors.items()}
-    weights = onnx_graph.weights(layers, shapes, onnx_graph.infer_shapes(onnx, model, input_shapes))
+    weights = onnx_graph.weights(layers, shapes, onnx_graph.source_shapes(model, layers, input_shapes))
     for name, tensor in tensors.items():
         try:
             entry = container.plain_entry(name, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), shapes[name])
         except (KeyError, TypeError):
-            checkpoint.left_out.append(f"{name} (safetensors lacks its type)")
+            checkpoint.lose(name, "safetensors lacks its type", tensor.data_type != onnx.TensorProto.STRING)
             continue
         load = functools.partial(_inline, onnx, path, tensor)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -65,6 +66,8 @@ def read(path: str, locate: Locate, input_shapes: InputShapes | None) -> Checkpo
         weight = Weight(entry.shape, to_data_type(entry.dtype))
         if name in weights and weight.data_type in FLOATS:
             weight = weights[name]._replace(data_type=weight.data_type)
+        elif name in reasons and len(entry.shape) > 1:
+            checkpoint.left_out.append(f"the packing of {name} ({reasons[name]})")
         checkpoint.members[name] = Member(entry.dtype, entry.shape, load, None, weight)
     return checkpoint
 

@@ -1,16 +1,21 @@
 """Read the geometry of layers from an ONNX graph."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from mkldnn_py.errors import ArgumentError, Error
+from mkldnn_py.packing.sources import onnx_shapes
 from mkldnn_py.packing.weight import Weight
+from mkldnn_py.values import limits
 from mkldnn_py.values.arguments import integers
 from mkldnn_py.values.dtypes import DataType, Shape
 from mkldnn_py.values.role import Role, make_role
 
 _KINDS = {"Conv": "conv", "ConvTranspose": "conv_transpose", "Gemm": "linear", "MatMul": "linear"}
+_RESHAPING = ("Cast", "CastLike", "DequantizeLinear", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_SETTING_FLOATS = 8  # a constant with no more is a setting of some op, such as the scales of Resize
+_INSIDE = "it is used inside a function, a branch or a loop"
 
 
 class WeightUse(NamedTuple):
@@ -41,22 +46,63 @@ def layers(graph: Any) -> list[WeightUse]:
     found = []
     for node in _standard(graph, *_KINDS):
         attributes = {
-            item.name: list(item.ints) or item.s.decode(errors="replace") or item.i for item in node.attribute
+            item.name: list(item.ints) or item.s.decode(errors="replace") or item.f or item.i for item in node.attribute
         }
         if len(node.input) > 1:
             found.append(WeightUse(node.op_type, node.input[0], [same.get(n, n) for n in node.input[1:]], attributes))
     return found
 
 
-def unread_parts(graph: Any) -> list[str]:
-    """List what an artifact will not hold."""
-    parts = [f"the graph ({len(graph.node)} nodes, with the constants that feed no layer)"]
-    parts += [f"{tensor.values.name} (sparse)" for tensor in graph.sparse_initializer]
-    inner = [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
-    return parts + [f"{tensor.name} (inside a subgraph)" for subgraph in inner for tensor in subgraph.initializer]
+def _inner_bodies(model: Any) -> Iterator[Any]:
+    """Yield the functions of a model, and its branches and loops at any depth."""
+    bodies = [model.graph, *model.functions]
+    for body in bodies:
+        bodies += [attribute.g for node in body.node for attribute in node.attribute if attribute.HasField("g")]
+    yield from bodies[1:]
 
 
-def infer_shapes(onnx: Any, model: Any, given: Any) -> dict[str, Shape]:
+def tensors(onnx: Any, model: Any, fed: Collection[str]) -> dict[str, Any]:
+    """Return the initializers, the constants that are `fed` to layers, and all other sizeable floats, by name."""
+
+    def is_sizeable(tensor: Any) -> bool:
+        return "FLOAT" in _type_name(onnx, tensor) and math.prod(tensor.dims) > _SETTING_FLOATS
+
+    found = {tensor.name: tensor for tensor in model.graph.initializer}
+    found |= {name: tensor for name, tensor in constants(model.graph) if name in fed or is_sizeable(tensor)}
+    for number, body in enumerate(_inner_bodies(model)):
+        own = [(tensor.name, tensor) for tensor in getattr(body, "initializer", ())]
+        for name, tensor in (*own, *((name, tensor) for name, tensor in constants(body) if is_sizeable(tensor))):
+            found[f"{body.name}#{number}/{name}" if name in found else name] = tensor
+    return found
+
+
+def _type_name(onnx: Any, tensor: Any) -> str:
+    known = tensor.data_type in onnx.TensorProto.DataType.values()
+    return str(onnx.TensorProto.DataType.Name(tensor.data_type)) if known else ""
+
+
+def reasons_to_stay_dense(model: Any, found: list[WeightUse]) -> dict[str, str]:
+    """Return, by name, why a value that may be a weight is not packed for a layer."""
+    graph, reasons = model.graph, {}
+    makers = {node.output[0]: node for node in _standard(graph, *_RESHAPING) if node.input}
+    for layer in found:
+        name = layer.parameters[0]
+        if factors := _factors(layer):
+            reasons[name] = f"its Gemm has {factors}, which a Linear layer would not apply"
+        while (node := makers.pop(name, None)) is not None:
+            reasons[name := node.input[0]] = f"it reaches its layer through {node.op_type}"
+    functions = {(each.domain, each.name) for each in model.functions}
+    callers = [node for node in graph.node if (node.domain, node.op_type) in functions]
+    inner = [node for body in _inner_bodies(model) for node in body.node]
+    return {name: _INSIDE for node in (*callers, *inner) for name in node.input} | reasons
+
+
+def _factors(layer: WeightUse) -> str:
+    names = ("alpha", "beta") if any(layer.parameters[1:]) else ("alpha",)
+    return " and ".join(f"{name}={layer.attributes[name]:g}" for name in names if layer.attributes.get(name, 1) != 1)
+
+
+def source_shapes(model: Any, found: list[WeightUse], given: Any) -> dict[str, Shape]:
     """Return the shapes that are fully known, once those of the inputs are filled in."""
     initializers = {tensor.name for tensor in model.graph.initializer}
     inputs = {value.name: value for value in model.graph.input if value.name not in initializers}
@@ -72,13 +118,29 @@ def infer_shapes(onnx: Any, model: Any, given: Any) -> dict[str, Shape]:
             )
         for dim, size in zip(dims, shape, strict=True):
             dim.dim_value = size
-    try:
-        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        graph = model.graph  # the layouts will be general ones
-    types = {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info, *graph.output)}
-    shapes = {name: tuple(dim.dim_value for dim in kind.shape.dim) for name, kind in types.items()}
-    return {name: shape for name, shape in shapes.items() if shape and min(shape) > 0}
+    shapes = onnx_shapes.declared(model.graph)
+    if shapes.keys().isdisjoint(inputs) or all(layer.source in shapes for layer in found):
+        return shapes
+    outline = _without_weights(model)
+    most_bytes = limits.INFERENCE_BYTES + 256 * len(outline)
+    if (inferred := onnx_shapes.inferred(outline, most_bytes, limits.INFERENCE_SECONDS)) is None:
+        raise ArgumentError(
+            f"working out its shapes failed within the limit of {most_bytes >> 20} MiB and "
+            f"{limits.INFERENCE_SECONDS} seconds"
+        )
+    return shapes | inferred
+
+
+def _without_weights(model: Any) -> bytes:
+    """Return a model without the values of its large initializers, which decide no shape."""
+    outline = type(model)(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    for part in ("node", "input", "output", "value_info"):
+        getattr(outline.graph, part).extend(getattr(model.graph, part))
+    for tensor in model.graph.initializer:
+        is_small = math.prod(tensor.dims) <= limits.SETTING_ELEMENTS
+        hollow = type(tensor)(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+        outline.graph.initializer.append(tensor if is_small else hollow)
+    return bytes(outline.SerializeToString())
 
 
 def weights(found: list[WeightUse], tensors: Mapping[str, Shape], shapes: Mapping[str, Shape]) -> dict[str, Weight]:
@@ -91,6 +153,7 @@ def weights(found: list[WeightUse], tensors: Mapping[str, Shape], shapes: Mappin
                 role = _role(layer, shape[::-1] if swapped else shape, shapes.get(layer.source))
             except Error:  # a batched MatMul, say, which is no plain weight
                 role = None
+            role = None if _factors(layer) else role
             uses.setdefault(layer.parameters[0], []).append(Weight(shape, DataType.undef, role, swapped))
     return {name: weight for name, shared in uses.items() if (weight := _common(shared)) is not None}
 
@@ -121,20 +184,21 @@ def _role(layer: WeightUse, weight: Shape, source: Shape | None) -> Role:
     }
     if kind == "conv_transpose" and (auto_pad.startswith("same") or "output_shape" in given):
         bare = make_role(layer.op, kind, weight, None, "guessed", **{**geometry, "padding": 0})
-        geometry["padding"] = _transposed_padding(bare, weight, source, given.get("output_shape"), auto_pad)
-        if geometry["padding"] is None:
+        if source is None and "output_shape" in given:
             return bare
+        geometry |= _transposed_padding(bare, weight, source, given.get("output_shape"), auto_pad)
     return make_role(layer.op, kind, weight, source, "read", **geometry)
 
 
-def _transposed_padding(bare: Role, weight: Shape, source: Shape | None, output: Any, auto_pad: str) -> object:
-    """Return the padding that cuts a transposed convolution down to the size asked for, or None if none does."""
+def _transposed_padding(bare: Role, weight: Shape, source: Any, output: Any, auto_pad: str) -> dict[str, Any]:
+    """Return the padding that cuts a transposed convolution down to the size asked for, or that fills it up."""
     rank = len(weight) - 2
     if output is None:  # stride times the input, whatever that is
         source, output = (1, weight[0], *[1] * rank), bare.stride
-    if source is None:
-        return None
     full = bare.geometry.output_shape(weight, source, "ConvTranspose")[2:]
-    totals = [size - wanted for size, wanted in zip(full, output[-rank:], strict=False)]
+    excess = [size - wanted for size, wanted in zip(full, output[-rank:], strict=False)]
     step = 1 if auto_pad == "same_upper" else -1
-    return [(total // 2, total - total // 2)[::step] for total in totals] if min(totals) >= 0 else None
+    return {
+        "padding": [(cut // 2, cut - cut // 2)[::step] for cut in (max(each, 0) for each in excess)],
+        "output_padding": [own + max(-each, 0) for own, each in zip(bare.output_padding, excess, strict=False)],
+    }

@@ -1,28 +1,40 @@
 """One safetensors file."""
 
 import functools
-import weakref
+import os
+
+import numpy as np
 
 from mkldnn_py.artifact import load, manifest
-from mkldnn_py.artifact.container import Container
+from mkldnn_py.artifact.container import Container, Entry
+from mkldnn_py.errors import SourceError
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
 from mkldnn_py.packing.sources import artifact_file
 from mkldnn_py.values.dtypes import Array
 
 
 def read(path: str) -> Checkpoint:
-    """Map the file, and read no tensor yet."""
-    file = Container(path)
+    """Read the header. Each tensor is mapped only while it is in use, so any number of shards can be open."""
+    version, file = _version(os.stat(path)), Container(path)
     if manifest.KEY in file.metadata:
         return artifact_file.read(load(path))
+    borrow = functools.partial(_borrow, path, version, len(file.header))
     members = {
-        name: Member(entry.dtype, entry.shape, functools.partial(_borrow, file, name))
+        name: Member(entry.dtype, entry.shape, functools.partial(borrow, entry), foreign=entry.foreign)
         for name, entry in file.entries.items()
     }
     return Checkpoint(members, file.metadata)
 
 
-def _borrow(file: Container, name: str) -> Array:
-    array = file.array(name)
-    weakref.finalize(array.base, file.release, name)
-    return array
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _borrow(path: str, version: tuple[int, ...], data_start: int, entry: Entry) -> Array:
+    if not entry.nbytes:
+        return np.empty(entry.shape, entry.dtype)
+    with open(path, "rb") as file:
+        if _version(os.fstat(file.fileno())) != version:
+            raise SourceError(f"{path}: it changed while it was being read")
+        data = np.memmap(file, np.uint8, "r", data_start + entry.start, entry.nbytes)
+    return np.ndarray(entry.shape, entry.dtype, data)

@@ -23,7 +23,10 @@ def read(path: str, open_shard: Callable[[str], Checkpoint]) -> Checkpoint:
         joined.members[name] = member._replace(identity=None if member.identity is None else (file, member.identity))
     for file, shard in shards.items():
         joined.left_out += shard.left_out
-        joined.left_out += [f"{name} of {file} (not in the index)" for name in shard.members if where.get(name) != file]
+        joined.lost |= shard.lost
+        for name in shard.members:
+            if where.get(name) != file:
+                joined.lose(f"{name} of {file}", "not in the index", name not in where)
         for key, value in shard.metadata.items():
             if joined.metadata.setdefault(key, value) != value:
                 joined.left_out.append(f"metadata {key} of {file} (an earlier shard has another value)")

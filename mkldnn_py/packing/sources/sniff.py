@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+from mkldnn_py.artifact import container
 from mkldnn_py.artifact.files import require_regular
 from mkldnn_py.errors import ArgumentError
 
@@ -24,7 +25,7 @@ def identify(path: str) -> str:
         start = file.read(512)
     if not start:
         raise ArgumentError("it is empty, as after a failed download; fetch or save it again")
-    if start[4:9] == b"\0\0\0\0{":
+    if start[4:8] == bytes(4) and container.may_start_with(start):
         return "safetensors"
     if start.startswith(b"PK"):
         return _identify_zip(path)
@@ -33,7 +34,7 @@ def identify(path: str) -> str:
     if start[:1] == b"\x08":  # protobuf's first field, which is ONNX's IR version
         return "onnx"
     text = start.decode(json.detect_encoding(start), "ignore").lstrip()
-    if text.startswith("{"):
+    if text.startswith(("{", "//", "/*")):
         return "json"
     for magic, description in _NOT_CHECKPOINTS.items():
         if start.startswith(magic) or text.encode().startswith(magic):

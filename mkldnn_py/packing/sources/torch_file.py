@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import re
 import sys
 import warnings
 import weakref
@@ -12,9 +11,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mkldnn_py.errors import ArgumentError, import_extra
+from mkldnn_py.errors import import_extra
 from mkldnn_py.packing.checkpoint import Checkpoint
-from mkldnn_py.packing.sources import mapping
+from mkldnn_py.packing.sources import inert, mapping
 from mkldnn_py.values.dtypes import Array
 
 
@@ -22,22 +21,10 @@ def read(path: str) -> Checkpoint:
     """Load the file with ``weights_only=True``, mapping it if it is in the zip format."""
     torch = import_extra("torch", "torch", f"reading {path}")
     mapped = _can_map(path)
-    try:
-        with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
-            # Given a name that ends in .safetensors, torch would believe it.
-            source = f"/proc/self/fd/{file.fileno()}" if path.endswith(".safetensors") else path
-            state = torch.load(source, map_location="cpu", weights_only=True, mmap=mapped)
-    except MemoryError:
-        raise
-    except Exception as error:  # unpickling a damaged file can raise anything
-        if match := re.search(r"GLOBAL (\S+)", str(error)):
-            raise ArgumentError(
-                f"it is a pickled whole model or holds other objects ({match[1]}), and loading those would run code; "
-                "if you trust it, load it yourself and save the weights with torch.save(model.state_dict(), new_path)"
-            ) from None
-        reason = str(error).partition("WeightsUnpickler error:")[2] or str(error) or type(error).__name__
-        raise ArgumentError(f"torch cannot read it as weights: {reason.strip().splitlines()[0]}") from None
-    return mapping.read(state, _lender(path)) if mapped else mapping.read(state)
+    with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
+        # Given a name that ends in .safetensors, torch would believe it.
+        state = inert.load(torch, f"/proc/self/fd/{file.fileno()}" if path.endswith(".safetensors") else path, mapped)
+    return mapping.read(state, _lender(path) if mapped else np.asarray, os.path.getsize(path))
 
 
 def _can_map(path: str) -> bool:

@@ -128,18 +128,19 @@ def _note_fusions(fast: nn.Module, probe: nn.Module) -> None:
             ours.fused = theirs.fused
 
 
+def read_by_own_kernels(model: nn.Module) -> dict[int, str]:
+    """Return the ids of the parameters that must stay dense, each with the name of the class that needs it so."""
+    readers = [module for module in model.modules() if isinstance(module, _WITH_OWN_KERNELS)]
+    return {id(parameter): type(module).__name__ for module in readers for parameter in module.parameters()}
+
+
 def _packed_weights(
     model: nn.Module, dtype: torch.dtype, uses: example_run.Uses, tune: bool
 ) -> tuple[dict[int, Any], list[Line]]:
     """Return the packed weights by the ids of the parameters that they replace, and the lines of the report."""
     names = {id(value): name for name, value in model.named_parameters()}
     owners: dict[int, list[tuple[str, nn.Module, str]]] = collections.defaultdict(list)
-    shielded = {
-        id(x): type(each).__name__
-        for each in model.modules()
-        if isinstance(each, _WITH_OWN_KERNELS)
-        for x in each.parameters()
-    }
+    shielded = read_by_own_kernels(model)
     lines = [Line(*line) for line in getattr(model, ATTRIBUTE, ()) if line[1] in ("converted", "folded")]
     for name, module in model.named_modules():
         if kind_of(module) and module._parameters.get("weight") is None:

@@ -28,6 +28,12 @@ def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
         yield from ((name, value) for name, value in holder.items() if isinstance(value, torch.Tensor))
 
 
+def on_meta(value: torch.Tensor) -> torch.Tensor:
+    """Return a tensor or parameter like `value` that has no values."""
+    hollow = torch.empty(value.shape, dtype=value.dtype, device="meta")
+    return nn.Parameter(hollow, requires_grad=False) if isinstance(value, nn.Parameter) else hollow
+
+
 def substituted(model: nn.Module, replacements: Mapping[int, Any]) -> nn.Module:
     """Return a deep copy of `model` with `replacements` for the objects that have these ids.
 

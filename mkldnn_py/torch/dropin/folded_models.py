@@ -1,14 +1,19 @@
-"""What the pickles and state dicts of release 0.1 need. It folded batch norms into convolutions."""
+"""What the files, pickles and state dicts of release 0.1 need. It folded batch norms into convolutions."""
 
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import nn
 
+from mkldnn_py.artifact import Artifact
 from mkldnn_py.errors import UnsupportedError
-from mkldnn_py.torch.dropin import calls, foreign
-from mkldnn_py.torch.dropin.modules import FoldedBatchNorm, PackedLayer
+from mkldnn_py.torch.dropin import calls, copying, file_tensors, foreign
+from mkldnn_py.torch.dropin.file_tensors import FileTensor
+from mkldnn_py.torch.dropin.modules import FoldedBatchNorm, PackedLayer, format_strides, kind_of
+from mkldnn_py.torch.dropin.names import joined
+from mkldnn_py.values.arguments import field
 
 _GAINED_BIAS = "_mkldnn_py_gained_bias"
 
@@ -81,3 +86,33 @@ def adopt_folded_state(
         state.update(
             {f"{name}.{key}": torch.full_like(x, identity.get(key, 0)) for key, x in norm.state_dict().items()}
         )
+
+
+def read_layers(artifact: Artifact, layers: dict[str, Any]) -> dict[str, FileTensor]:
+    """Describe a file that lists layers with their memory format, and holds their biases as float32."""
+    forms = {}
+    for name, layer in layers.items():
+        strides = format_strides(artifact[key := joined(name, "weight")].shape, field(layer, "channels_last", bool))
+        forms[key] = {**layer, "strides": list(strides), "swapped": False, "fused": []}
+    tensors = file_tensors.read(artifact, forms)
+    for name in layers:
+        if (bias := joined(name, "bias")) in tensors:
+            tensors[bias] = tensors[bias]._replace(dtype=tensors[joined(name, "weight")].dtype)
+    return tensors
+
+
+def skeleton(model: nn.Module, tensors: dict[str, FileTensor], folded: list[str], layers: Collection[str]) -> nn.Module:
+    """Return `model` as folding left it. Convolutions have gained a bias, and `layers` each have one of their own."""
+    modules = dict(model.named_modules())
+    replacements: dict[int, Any] = {id(x): x for module in modules.values() for _, x in copying.own_tensors(module)}
+    for name in folded:
+        if not hasattr(modules.get(name), "running_var"):
+            raise ValueError(f"the model has no batch norm {name}")
+        replacements[id(modules[name])] = FoldedBatchNorm()
+    result = copying.substituted(model, replacements)
+    for name, module in result.named_modules():
+        has_gained = kind_of(module) in ("conv", "conv_transpose") and module.bias is None
+        if joined(name, "bias") in tensors and (has_gained or (name in layers and kind_of(module))):
+            outputs: Any = module.out_features if kind_of(module) == "linear" else module.out_channels
+            module.bias = nn.Parameter(torch.empty(outputs, device="meta"))
+    return result

@@ -12,7 +12,7 @@ ATTRIBUTE = "_mkldnn_py_report"
 
 
 class Line(NamedTuple):
-    """One module. `action` is converted, folded, fused or left."""
+    """One module. `action` is converted, folded, fused or left, or unused for a tensor of the file."""
 
     name: str
     action: str

@@ -86,5 +86,5 @@ def test_a_misfit_names_the_keys(tmp_path):
     with pytest.raises(mk.ArtifactError, match=r"model lacks head.1.weight.*gate.weight is.*file lacks extra.weight"):
         load(tmp_path / "model", other)
     mk.save(tmp_path / "model", {})
-    with pytest.raises(mk.ArtifactError, match="did not write it"):
+    with pytest.raises(mk.ArtifactError, match="file lacks stem.0.weight.*more"):
         load(tmp_path / "model", other)
