@@ -42,7 +42,10 @@ def as_linear(names: Collection[str], weights: Mapping[str, Weight]) -> dict[str
         neighbours = in_order[max(place - 1, 0) : place + 1]
         swapped[name] = told[max(neighbours, key=functools.partial(_shared_length, name))]
     marked = {name: weights[name]._replace(swapped=swapped.get(name, False)) for name in names}
-    return {name: each._replace(role=make_role("pack", "linear", each.shape)) for name, each in marked.items()}
+    return {
+        name: each._replace(role=make_role("pack", "linear", each.shape, origin="guessed"))
+        for name, each in marked.items()
+    }
 
 
 def _shared_length(first: str, second: str) -> int:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.onednn.layouts import weight_layout
+from mkldnn_py.onednn.panels import panel_layout
 from mkldnn_py.values.dtypes import DataType, Shape
 from mkldnn_py.values.role import Role
 
@@ -29,4 +30,7 @@ class Weight(NamedTuple):
         """Return it with this machine's layout, unless it has one."""
         if self.role is None or self.desc is not None:
             return self
+        role = self.role
+        if (role.kind, role.origin, role.input_size, self.data_type) == ("linear", "guessed", None, DataType.f32):
+            return self._replace(desc=panel_layout(self.shape, role.geometry))  # which every CPU runs as stored
         return self._replace(desc=weight_layout(f"tensor {name!r}", self.role, self.shape, self.data_type))

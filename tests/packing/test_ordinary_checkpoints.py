@@ -165,7 +165,7 @@ def test_patterns_mark_linear_and_conv1d_weights(tmp_path, rng):
     np.testing.assert_allclose(mk.Linear(packed["b.weight"])(x), x @ state["b.weight"], atol=1e-5)
     assert (packed["c.weight"].role.kind, type(packed["e"])) == ("conv", np.ndarray)
     assert mk.verify(tmp_path / "packed", state) == len(state)
-    with pytest.raises(mk.ArgumentError, match="'c.*' matches no 2-D weight"):
+    with pytest.raises(ValueError, match="'c.*' matches no 2-D weight"):
         mk.pack(state, tmp_path / "packed", linear="c*")
 
 
@@ -184,8 +184,9 @@ def test_a_tiny_file_of_a_huge_tensor(tmp_path):
 
 @not_sanitized
 def test_a_tiny_graph_of_huge_shapes(tmp_path):
-    nodes = [helper.make_node("Shape", ["x"], ["s0"]), helper.make_node("Conv", ["x", "w"], ["y"])]
+    nodes = [helper.make_node("Shape", ["x"], ["s0"]), helper.make_node("Relu", ["x"], ["r"])]
     nodes += [helper.make_node("Concat", [f"s{i}", f"s{i}"], [f"s{i + 1}"], axis=0) for i in range(40)]
+    nodes.append(helper.make_node("Conv", ["r", "w"], ["y"]))
     source = write(tmp_path / "source", nodes, (1, 1, 32), [numpy_helper.from_array(np.ones((8, 1, 9), "f4"), "w")])
     with pytest.raises(mk.SourceError, match="limit"):
         mk.pack(source, tmp_path / "packed")

@@ -51,16 +51,17 @@ def array_in(value: Any) -> Any:
     return value.parts[0] if isinstance(value, _InertArray) and value.parts else value
 
 
-def _stand_in(name: str, container: Callable[[], object] | None = None) -> type:
-    """Return a class to take the place of `name`. Torch puts items only into plain containers."""
-    members = {"__new__": lambda *_: container()} if container else {}
+def _stand_in(name: str, result: Callable[[], object] | None = None) -> type:
+    """Return a class to take the place of `name`. It may give another `result`: torch fills only plain containers."""
+    members = {"__new__": lambda *_: result()} if result else {}
     base = _InertArray if name.endswith(".multiarray._reconstruct") else Inert
     return type(name, (base,), {"__module__": "builtins", **members})
 
 
 def load(torch: ModuleType, path: str, mapped: bool) -> Any:
     """Load a file with ``weights_only=True``. Each time that torch refuses a name, give it a stand-in and try again."""
-    allowed: dict[str, Any] = {}
+    # What getattr finds, such as a class method, may be called in its turn.
+    allowed: dict[str, Any] = {"Inert": Inert, "builtins.getattr": _stand_in("builtins.getattr", lambda: Inert)}
     # Leaving `safe_globals` forgets all that it was given, even what had been allowed before.
     ours = [] if tensor._restore in torch.serialization.get_safe_globals() else [tensor._restore]
     for _ in range(limits.PICKLED_CLASSES):
@@ -72,7 +73,8 @@ def load(torch: ModuleType, path: str, mapped: bool) -> Any:
         except Exception as error:  # unpickling a damaged file can raise anything
             message = str(error).partition("WeightsUnpickler error:")[2].strip() or str(error) or type(error).__name__
         if (match := re.search(r"GLOBAL (\S+) was not", message)) and not match[1].startswith("mkldnn_py."):
-            allowed[match[1]] = _stand_in(match[1])
+            name = match[1] if "." in match[1] else f"builtins.{match[1]}"
+            allowed[name] = _stand_in(name)
         elif (match := re.search(r"Can only (SETITEM|append|extend).* <class '(.+)'>", message)) and match[
             2
         ] in allowed:

@@ -186,7 +186,7 @@ class Filling:
         key, largest = max(costly.items(), key=lambda item: item[1].tensor.nbytes)
         size = sum(each.tensor.nbytes for each in costly.values()) / 1e6
         warnings.warn(
-            f"{self.path}: {len(costly)} of its weights cannot run as stored, so each process keeps {size:.1f} MB of "
+            f"{self.path}: {len(costly)} of its weights cannot run as stored, so each process keeps {size:.3g} MB of "
             f"repacked copies. The largest is {key}: {largest.copied}. For a file that runs as stored, convert the "
             "dense model with to_mkldnn on this machine, and save that.",
             RepackWarning,
