@@ -134,17 +134,20 @@ def compile_network(
     ],
     output: Output,
     input_shape: InputShape = None,
+    dtype: Annotated[str | None, typer.Option(metavar="TYPE", help="Make the float layers bf16 or s8.")] = None,
+    calibration: Annotated[str | None, typer.Option(metavar="FILE", help="An .npz file of samples, for s8.")] = None,
+    reduce_range: ReduceRange = False,
     winograd: Annotated[bool, typer.Option(help="Store 3x3 weights transformed, where that is faster.")] = True,
     isa: Isa = None,
 ) -> None:
     """Compile a model into one file that runs by itself."""
     _require_file(output)
+    options: dict[str, Any] = {"dtype": dtype, "calibration": calibration, "reduce_range": reduce_range, "isa": isa}
     with display.progress_bar("Compiling") as progress:
-        print(
-            packing.compile_network(
-                source, output, input_shapes=_shapes(input_shape), winograd=winograd, isa=isa, progress=progress
-            )
+        report = packing.compile_network(
+            source, output, input_shapes=_shapes(input_shape), winograd=winograd, progress=progress, **options
         )
+    print(report)
 
 
 @app.command()

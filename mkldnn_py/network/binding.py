@@ -15,12 +15,12 @@ from mkldnn_py.network.inference import Values, failure, forms_of, infer_all
 from mkldnn_py.network.liveness import plan_arena
 from mkldnn_py.network.lowering import RULES
 from mkldnn_py.network.lowering.builder import Input, StepBuilder
-from mkldnn_py.network.ops import PACKED
+from mkldnn_py.network.ops import NARROW, PACKED
 from mkldnn_py.network.ops.operation import MISTAKES, phantom
-from mkldnn_py.network.passes import attention, identities, norms, post_ops, scales, softmax
+from mkldnn_py.network.passes import attention, identities, narrow_steps, norms, post_ops, scales, softmax
 from mkldnn_py.network.passes.rewriting import Wiring
 from mkldnn_py.network.steps import ARENA, Action, BoundStep, Buffer, Located
-from mkldnn_py.onednn import _routine
+from mkldnn_py.onednn import _memory, _routine
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.views import CHANNELS_LAST, dense
 
@@ -44,6 +44,8 @@ def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set
         post_ops.fuse,
     ):
         wiring.rewrite(rule)
+    if any(node.op in NARROW for node in wiring.nodes):
+        wiring.rewrite(narrow_steps.fuse)
     return wiring
 
 
@@ -62,6 +64,13 @@ class Binding:
         self._count = 1 + len(inputs) + len(self.outputs)
         self.segments = self.segments_of(self.steps)
         self.held_bytes = builder.held_bytes + 2000 * len(self.steps)
+
+    def run(self, arena: Array, inputs: Sequence[Array]) -> list[Array]:
+        """Return the results for contiguous inputs. No other call may be using `arena`."""
+        results = [_memory.empty(form.shape, form.dtype) for form in self.outputs]
+        for segment in self.segments:
+            segment(arena, *inputs, *results)
+        return results
 
     def segments_of(self, steps: Sequence[BoundStep]) -> list[Segment]:
         """Join the routines of `steps`, as far as no NumPy step lies between them."""
@@ -104,7 +113,8 @@ def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[
 
     def window(name: str, home: Home) -> Located:
         if home.whole not in wholes:
-            wholes[home.whole] = builder.new(dense(values.forms[home.whole].shape, CHANNELS_LAST))
+            form = values.forms[home.whole]
+            wholes[home.whole] = builder.new(dense(form.shape, CHANNELS_LAST), form.dtype)
             wholes[home.whole].buffer.is_shared = True
         whole, shape = wholes[home.whole], values.forms[name].shape
         return whole.seen_as(whole.view.window((0, home.first_channel, *[0] * len(shape[2:])), shape))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from mkldnn_py.network.ops import PACKED
 from mkldnn_py.network.ops.operation import F32
+from mkldnn_py.network.ops.quantized import U8
 from mkldnn_py.network.passes.rewriting import Wiring
 
 
@@ -25,7 +26,7 @@ def plan_homes(wiring: Wiring) -> tuple[dict[str, Home], dict[str, Home]]:
     joined: dict[str, Home] = {}
     for node in reversed(wiring.nodes):
         name, parts = node.outputs[0], node.inputs
-        if node.op != "Concat" or forms[name].dtype != F32 or not 3 <= forms[name].ndim <= 5:
+        if node.op != "Concat" or forms[name].dtype not in (F32, U8) or not 3 <= forms[name].ndim <= 5:
             continue
         if node.attributes["axis"] % forms[name].ndim != 1 or len(set(parts)) < len(parts):
             continue

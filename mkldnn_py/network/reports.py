@@ -2,7 +2,10 @@
 
 from typing import NamedTuple, final
 
+from mkldnn_py.network.blueprint import Blueprint
+from mkldnn_py.network.ops import NARROW
 from mkldnn_py.network.steps import NUMPY, BoundStep
+from mkldnn_py.onednn._narrow import has_instructions_for
 from mkldnn_py.values.text import table
 
 
@@ -76,4 +79,15 @@ def describe(step: BoundStep, seconds: float | None = None) -> StepReport:
     layouts = (step.source or step.result).layout, step.result.layout
     return StepReport(
         step.node.name, step.node.op, kernel, step.result.shape, *layouts, step.fused, step.repack, seconds
+    )
+
+
+def bfloat_cost(blueprint: Blueprint) -> str | None:
+    """Say what the bf16 layers of a network cost on this CPU, if they cost anything."""
+    weights = (blueprint.constants.get(node.inputs[1]) for node in blueprint.nodes if node.op in NARROW)
+    if has_instructions_for("bfloat16") or not any(x is not None and x.dtype.name == "bfloat16" for x in weights):
+        return None
+    return (
+        "this CPU has no bf16 instructions, so the network's bf16 layers give right values but are slower than "
+        "float32; for speed here, compile the model without a dtype, or with s8"
     )

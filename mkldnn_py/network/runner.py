@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from mkldnn_py.network import arguments, checks, stored
 from mkldnn_py.network.binding import Binding, fused_graph
 from mkldnn_py.network.blueprint import Port, needed
 from mkldnn_py.network.ops.operation import MISTAKES, is_float, phantom
-from mkldnn_py.network.reports import StepReports, describe
+from mkldnn_py.network.reports import StepReports, bfloat_cost, describe
 from mkldnn_py.onednn import _memory, _runtime, cache
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
@@ -55,6 +56,8 @@ class Network:
             self._read(artifact)
             self._bind_usual_shapes()
         _open.add(self)
+        if (cost := bfloat_cost(self._blueprint)) is not None:
+            warnings.warn(f"{self.path}: {cost}", RuntimeWarning, stacklevel=2)
 
     def _read(self, artifact: Artifact) -> None:
         self._blueprint = blueprint = stored.read(artifact)
@@ -143,11 +146,9 @@ class Network:
 
     def _run(self, arrays: list[Array]) -> list[Array]:
         binding = self._binding(arrays)
-        results = [_memory.empty(form.shape, form.dtype) for form in binding.outputs]
         arena = self._take_arena(binding.arena_size)
         try:
-            for segment in binding.segments:
-                segment(arena, *arrays, *results)
+            results = binding.run(arena, arrays)
         except OutOfRangeError:
             list(self._step_by_step(binding, arrays))  # which raises the same, with the name of the node
             raise

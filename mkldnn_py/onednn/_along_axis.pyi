@@ -35,5 +35,12 @@ class RunningSum(AlongAxis):
 @final
 class Pool(Routine):
     def __new__(
-        cls, outer: int, axes: list[Shape], inner: int, pitches: Shape, is_max: bool, counts_padding: bool
+        cls,
+        outer: int,
+        axes: list[Shape],
+        inner: int,
+        pitches: Shape,
+        is_max: bool,
+        counts_padding: bool,
+        of_bytes: bool,
     ) -> Self: ...

@@ -40,6 +40,7 @@ cdef extern from "along_axis.h" namespace "along_axis" nogil:
         int64_t result_stride
         bint is_max
         bint counts_padding
+        bint is_of_bytes
     void softmax "FOR_THIS_CPU(along_axis::softmax)"(const Extent&, const float* x, float* result, int threads)
     void normalize "FOR_THIS_CPU(along_axis::normalize)"(
         const Extent&, float epsilon, bint centres, const float* x, const float* scale, const float* shift,
@@ -48,7 +49,7 @@ cdef extern from "along_axis.h" namespace "along_axis" nogil:
     void interpolate "FOR_THIS_CPU(along_axis::interpolate)"(
         const Extent&, int64_t count, int64_t taps, const int64_t* positions, const float* weights, const float* x,
         float* result, int threads)
-    void pool "FOR_THIS_CPU(along_axis::pool)"(const Pooling&, const float* x, float* result, int threads)
+    void pool "FOR_THIS_CPU(along_axis::pool)"(const Pooling&, const void* x, void* result, int threads)
     bint gather(const Extent&, int64_t count, const int64_t* indices, const char* x, char* result, int threads)
     void running_sum(const Extent&, const int64_t* x, int64_t* result)
 
@@ -175,12 +176,12 @@ cdef class Pool(routine.Routine):
     """Max or average pooling of ``(outer, up to three axes, inner)``.
 
     Each of `axes` is the size, the result's size, the kernel, stride, dilation, and the padding before and after.
-    `pitches` are the floats between two positions of the source, and of the result.
+    `pitches` are the elements between two positions of the source, and of the result. Bytes are for the maximum only.
     """
 
     cdef Pooling pooling
 
-    def __cinit__(self, outer, list axes not None, inner, pitches, bint is_max, bint counts_padding):
+    def __cinit__(self, outer, list axes not None, inner, pitches, bint is_max, bint counts_padding, bint of_bytes):
         rows = [(1, 1, 1, 1, 1, 0, 0)] * (3 - len(axes))
         for size, result, kernel, stride, dilation, before, after in axes:
             steps = [integer(value, "a step", "pooling", 1, limits.GEOMETRY) for value in (kernel, stride, dilation)]
@@ -190,13 +191,14 @@ cdef class Pool(routine.Routine):
         depth, height, width = rows
         for side in (0, 1):
             pitch = integer(pitches[side], "a pitch", "pooling", inner, 2**40)
-            self.declare(4 * ((outer * prod([row[side] for row in rows]) - 1) * pitch + inner), side == 1)
+            count = (outer * prod([row[side] for row in rows]) - 1) * pitch + inner
+            self.declare(count if of_bytes else 4 * count, side == 1)
         self.pooling.source_stride, self.pooling.result_stride = pitches
         for index, row in enumerate((depth, height, width)):
             self.pooling.axes[index] = PoolingAxis(row[0], row[1], row[2], row[3], row[4], row[5], row[6])
         self.pooling.outer, self.pooling.inner = outer, inner
-        self.pooling.is_max, self.pooling.counts_padding = is_max, counts_padding
+        self.pooling.is_max, self.pooling.counts_padding, self.pooling.is_of_bytes = is_max, counts_padding, of_bytes
 
     cdef int run(self, void** arrays, char* scratch) noexcept nogil:
-        pool(self.pooling, <float*>arrays[0], <float*>arrays[1], self.threads)
+        pool(self.pooling, arrays[0], arrays[1], self.threads)
         return 0

@@ -17,44 +17,6 @@ from mkldnn_py.values.arguments import integer
 
 
 cdef extern from "panels.h" namespace "panels" nogil:
-    enum:
-        kResult
-        kNone
-        kMaxSteps
-    struct Step:
-        loops.Loop loop
-        loops.Parameters parameters
-        int operand
-        int64_t row_stride
-        int64_t column_stride
-    struct Epilogue:
-        int scale
-        int shift
-        int residual
-        int64_t residual_stride
-        bint clamps
-        float low
-        float high
-        int count
-        Step steps[32]
-    struct Axis:
-        int64_t size
-        int64_t result
-        int64_t kernel
-        int64_t stride
-        int64_t dilation
-        int64_t before
-    struct Layer:
-        int64_t batch
-        int64_t groups
-        int64_t inputs
-        int64_t outputs
-        Axis axes[3]
-        int64_t source_stride
-        int64_t result_stride
-        bint has_bias
-        Epilogue epilogue
-        int64_t rows()
     int64_t convolution_scratch "FOR_THIS_CPU(panels::convolution_scratch)"(const Layer&, int threads)
     void convolve "FOR_THIS_CPU(panels::convolve)"(const Layer&, float** arguments, char* scratch, int threads)
     void convolve_depthwise "FOR_THIS_CPU(panels::convolve_depthwise)"(const Layer&, float** arguments, int threads)
@@ -82,6 +44,31 @@ def _checked(value, low=1):
     return integer(value, "a size", "kernel", low, limits.KERNEL_ELEMENTS)
 
 
+cdef tuple describe(Layer* layer, channels, list axes, pitches):
+    """Check and set the sizes of `layer`. Return the elements of its source, its taps, positions and results."""
+    batch, groups, inputs, outputs = map(_checked, channels)
+    rows = [(1, 1, 1, 1, 1, 0)] * (3 - len(axes))
+    rows += [(*map(_checked, axis[:5]), _checked(axis[5], 0)) for axis in axes]
+    sizes, results, kernel, *_ = zip(*rows)
+    source_stride, result_stride = _checked(pitches[0], groups * inputs), _checked(pitches[1], groups * outputs)
+    positions = _checked(batch * prod(results))
+    depth, height, width = rows
+    for index, row in enumerate((depth, height, width)):
+        layer.axes[index] = Axis(row[0], row[1], row[2], row[3], row[4], row[5])
+    layer.batch, layer.groups, layer.inputs, layer.outputs = batch, groups, inputs, outputs
+    layer.source_stride, layer.result_stride = source_stride, result_stride
+    source = (_checked(batch * prod(sizes)) - 1) * source_stride + groups * inputs
+    return source, _checked(prod(kernel)), positions, (positions - 1) * result_stride + groups * outputs
+
+
+cdef Step step_for(post_op, int operand, int64_t channels) except *:
+    if not post_op.is_fusable or loop_of(post_op) == NULL:
+        raise ArgumentError(f"cannot fuse {post_op}")
+    return Step(
+        loop_of(post_op), loops.Parameters(post_op.alpha, post_op.beta), operand,
+        channels if post_op.operand == "full" else 0, post_op.operand in ("channel", "full"))
+
+
 cdef class PanelLayer(routine.Routine):
     """The base of our layers. They take the source, the weights, the bias, the result, and the post-ops' operands.
 
@@ -98,21 +85,13 @@ cdef class PanelLayer(routine.Routine):
     cdef Layer layer
 
     def __cinit__(self, channels, list axes not None, pitches, bint has_bias, tuple post_ops not None):
-        batch, groups, inputs, outputs = map(_checked, channels)
-        rows = [(1, 1, 1, 1, 1, 0)] * (3 - len(axes))
-        rows += [(*map(_checked, axis[:5]), _checked(axis[5], 0)) for axis in axes]
-        sizes, results, kernel, *_ = zip(*rows)
-        source_stride, result_stride = _checked(pitches[0], groups * inputs), _checked(pitches[1], groups * outputs)
-        positions = _checked(batch * prod(results))
-        self.declare(4 * ((_checked(batch * prod(sizes)) - 1) * source_stride + groups * inputs), False)
-        self.declare(4 * self.weight_count(groups, inputs, outputs, _checked(prod(kernel))), False)
+        source, taps, positions, result = describe(&self.layer, channels, axes, pitches)
+        groups, outputs = int(self.layer.groups), int(self.layer.outputs)
+        self.declare(4 * source, False)
+        self.declare(4 * self.weight_count(groups, self.layer.inputs, outputs, taps), False)
         self.declare(4 * groups * outputs * has_bias, False)
-        self.declare(4 * ((positions - 1) * result_stride + groups * outputs), True)
-        depth, height, width = rows
-        for index, row in enumerate((depth, height, width)):
-            self.layer.axes[index] = Axis(row[0], row[1], row[2], row[3], row[4], row[5])
-        self.layer.batch, self.layer.groups, self.layer.inputs, self.layer.outputs = batch, groups, inputs, outputs
-        self.layer.source_stride, self.layer.result_stride, self.layer.has_bias = source_stride, result_stride, has_bias
+        self.declare(4 * result, True)
+        self.layer.has_bias = has_bias
         if fusable(post_ops) < len(post_ops):
             raise ArgumentError(f"cannot fuse {post_ops}")
         self.set_epilogue(list(post_ops), positions, groups * outputs)
@@ -145,10 +124,7 @@ cdef class PanelLayer(routine.Routine):
             epilogue.clamps, epilogue.low = True, step.alpha
             epilogue.high = step.beta if step.name == "clip" else INFINITY
         for index, step in enumerate(steps):
-            operand = kNone if step.operand is None else operand_of(step)
-            epilogue.steps[index] = Step(
-                loop_of(step), loops.Parameters(step.alpha, step.beta), operand,
-                channels if step.operand == "full" else 0, step.operand in ("channel", "full"))
+            epilogue.steps[index] = step_for(step, kNone if step.operand is None else operand_of(step), channels)
         epilogue.count = len(steps)
         return 0
 

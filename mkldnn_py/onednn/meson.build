@@ -7,8 +7,9 @@ indexing = static_library('indexing', 'native/indexing.cpp', dependencies: libra
 widths = {'4': []}
 if host_machine.cpu_family() == 'x86_64'
   widths += {
-    '8': ['-mavx2', '-mfma', '-mprfchw'],
-    '16': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mprfchw', '-mprefer-vector-width=512'],
+    '8': ['-mavx2', '-mfma', '-mf16c', '-mprfchw'],
+    '16': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c', '-mprfchw',
+           '-mprefer-vector-width=512', '-Wno-maybe-uninitialized'],  # GCC 12 warns of its own intrinsics
   }
 endif
 # These files are optimised even when the rest is not, except under a sanitizer, where that takes minutes.
@@ -16,6 +17,7 @@ simd_options = get_option('b_sanitize') == 'none' ? ['optimization=2'] : []
 # The files of native/simd that each extension needs.
 simd = {}
 foreach name, files : {'loops': ['loops'], 'along_axis': ['along_axis', 'pooling'], 'products': ['products', 'tile'],
+                       'narrow': ['bytes', 'narrow_convolution', 'narrow_depthwise', 'narrow_finish'],
                        'panels': ['convolution', 'depthwise', 'overlaps', 'pointwise', 'tile', 'winograd']}
   sources = []
   foreach file : files
@@ -38,6 +40,7 @@ extensions = {
   '_linear': [],
   '_loops': [copies, elementwise] + simd['loops'],
   '_memory': [arena],
+  '_narrow': simd['narrow'],
   '_panels': simd['panels'],
   '_post_ops': [],
   '_primitive': [],

@@ -1,81 +1,35 @@
 """Compile an ONNX model into a network that runs by itself."""
 
 import collections
-import functools
 import json
-import math
-import os
-import textwrap
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mkldnn_py.artifact import Artifact, container, files, manifest, writer
-from mkldnn_py.errors import ArgumentError, SourceError
+from mkldnn_py.artifact import Artifact, container, files, manifest, reader, writer
+from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
 from mkldnn_py.network import checks, stored
 from mkldnn_py.network.arguments import check_shapes
 from mkldnn_py.network.binding import fused_graph
-from mkldnn_py.network.blueprint import Blueprint, Node, Port, count_ops, pruned, summary
-from mkldnn_py.network.inference import Values
-from mkldnn_py.network.ops.operation import F32, MISTAKES, phantom
-from mkldnn_py.network.passes import activations, batch_norm, constants, linear, padding
+from mkldnn_py.network.blueprint import Blueprint, Port
+from mkldnn_py.network.ops.operation import MISTAKES, phantom
 from mkldnn_py.network.passes import winograd as winograd_pass
-from mkldnn_py.network.passes.rewriting import Wiring
-from mkldnn_py.onednn.panels import panel_layout, winograd_layout
-from mkldnn_py.packing import outputs, target
+from mkldnn_py.network.passes.simplifying import simplified
+from mkldnn_py.packing import narrowing, network_weights, outputs, target
+from mkldnn_py.packing.calibration import calibrate
+from mkldnn_py.packing.network_report import NetworkReport, report_on
 from mkldnn_py.packing.onnx_import import import_model
+from mkldnn_py.packing.samples import read_samples
 from mkldnn_py.packing.sources import find_source, folder, naming, onnx_file
 from mkldnn_py.packing.sources.onnx_file import InputShapes
 from mkldnn_py.packing.sources.sniff import identify
-from mkldnn_py.packing.weight import Weight
-from mkldnn_py.tensor import Tensor, lay_out
+from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.arguments import integers
-from mkldnn_py.values.dtypes import Array, DataType, Shape
-from mkldnn_py.values.record import NETWORK, Record
-from mkldnn_py.values.role import Role, make_role
-from mkldnn_py.values.text import printable
+from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.record import NETWORK
 
-
-class NetworkReport(NamedTuple):
-    """What `compile_network` wrote. It prints as a few lines.
-
-    Attributes
-    ----------
-    inputs, outputs : tuple of Port
-    ops : dict of str to int
-        How many nodes of each op the file holds.
-    packed : list of str
-        The names of the packed weights.
-    nbytes : int
-        The size of the file.
-    winograd : dict of str to int
-        The nodes that run by Winograd's method, each with the side of its squares: 2 or 4.
-    winograd_bytes : int
-        What that adds to the file.
-    """
-
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    ops: dict[str, int]
-    packed: list[str]
-    nbytes: int
-    winograd: dict[str, int]
-    winograd_bytes: int
-
-    def __str__(self) -> str:
-        lines = summary(self.inputs, self.outputs, self.ops)
-        lines.append(f"{len(self.packed)} packed weights, {self.nbytes / 1e6:.1f} MB")
-        for side in sorted(set(self.winograd.values()), reverse=True):
-            names = [name for name, own in self.winograd.items() if own == side]
-            lines.append(
-                textwrap.shorten(
-                    f"Winograd F({side}x{side}) in {len(names)}: {', '.join(names)}", 300, placeholder=" ..."
-                )
-            )
-        if self.winograd:
-            lines.append(f"Winograd's weights add {self.winograd_bytes / 1e6:.1f} MB")
-        return "\n".join(map(printable, lines))
+_RECIPE = "narrowing"  # the extension that holds it
 
 
 def compile_network(
@@ -83,6 +37,9 @@ def compile_network(
     output: files.PathLike,
     *,
     input_shapes: InputShapes | None = None,
+    dtype: object = None,
+    calibration: Any = None,
+    reduce_range: bool = False,
     winograd: bool = True,
     isa: str | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -94,9 +51,16 @@ def compile_network(
     source
         An ONNX file, a folder or ``hf://owner/name[/file]`` that holds one, or a compiled file to lay out again.
     output
-        It may be the source's own path only if that is a compiled file.
+        It may be the source's own path only if that is a compiled file, and keeps its precision.
     input_shapes : optional
         The usual shapes of the inputs by name, or one shape for all of them. Free sizes stay free.
+    dtype : {"f32", "bf16", "s8"}, optional
+        The type for the layers of a float model. Inputs and outputs keep their types.
+    calibration : path, dict of arrays or array, optional
+        Samples of each input, along its first axis, for s8. Without them only linear layers are quantized, and they
+        find the range of their input on each call.
+    reduce_range : bool
+        Use 7 bits for s8 weights, which is faster on a CPU without VNNI.
     winograd : bool
         Store 3x3 weights transformed, where that is faster at the usual shapes. They take up to 4 times the bytes.
     isa : str, optional
@@ -110,22 +74,24 @@ def compile_network(
         Naming every op that the model needs and networks lack, with its nodes.
     """
     output = files.as_path(output, "output")
-    blueprint, metadata = read_source(source, output)
+    recipe, calibrated = narrowing.make_recipe(dtype, reduce_range, calibration is not None), None
+    blueprint, metadata, earlier = read_source(source, output, may_replace=recipe is None)
     blueprint = _expecting(blueprint, input_shapes)
-    forms = _usual_forms(blueprint)
+    if recipe is not None:
+        if earlier is not None:
+            raise ArgumentError(f"the source is in {earlier.dtype} already; start from the float model")
+        blueprint = narrowing.with_dense_weights(blueprint)
+        if calibration is not None:
+            feeds, sample_files = read_samples(calibration, blueprint.inputs)
+            outputs.protect(output, sample_files)
+            calibrated = calibrate(blueprint, recipe, feeds)
+            recipe = calibrated.recipe
+        blueprint = narrowing.narrowed(blueprint, recipe)
+    forms, recipe = _usual_forms(blueprint), recipe or earlier
     before = winograd_pass.sides_in(blueprint)
     sides = {} if not winograd else before if forms is None else winograd_pass.choose(blueprint, forms)
-    blueprint, roles = _with_roles(winograd_pass.with_sides(blueprint, sides))
-    plan = target.resolve({name: _weight(blueprint.constants[name].shape, role) for name, role in roles.items()}, isa)
-    tensors = {
-        name: _packed(value, plan.weights[name])
-        if name in roles
-        else _transformed(value)
-        if name in sides
-        else writer.pending_value(name, value)
-        for name, value in blueprint.constants.items()
-    }
-    extensions = {NETWORK: stored.to_json(blueprint)}
+    blueprint, tensors = network_weights.pending_constants(winograd_pass.with_sides(blueprint, sides))
+    extensions = {NETWORK: stored.to_json(blueprint)} | ({_RECIPE: recipe._asdict()} if recipe else {})
     try:
         stored.checked(json.loads(json.dumps(extensions[NETWORK])), blueprint.constants)
     except (ValueError, TypeError) as error:
@@ -135,38 +101,30 @@ def compile_network(
         tensors,
         aliases={},
         metadata=metadata,
-        packed_by=plan.target,
+        packed_by=target.resolve({}, isa).target,
         extensions=extensions,
         requires=(NETWORK,),
         progress=progress,
     )
-    return NetworkReport(
-        blueprint.inputs,
-        blueprint.outputs,
-        count_ops(blueprint),
-        [*roles, *sides],
-        os.path.getsize(output),
-        {
-            node.name: sides[node.inputs[1]]
-            for node in blueprint.nodes
-            if node.op == "WinogradConv" and node.inputs[1] in sides
-        },
-        sum(
-            4 * math.prod(shape[:2]) * (math.prod(shape[2:]) - 9)
-            for shape in (blueprint.constants[name].shape for name in sides)
-        ),
-    )
+    return report_on(output, recipe, calibrated)
 
 
 def difference(artifact: Artifact, source: Any) -> str | None:
     """Say how a compiled file differs from what compiling `source` gives, if it does."""
-    ours, theirs = stored.read(artifact), read_source(source)[0]
+    ours, (theirs, _, earlier) = stored.read(artifact), read_source(source)
+    if earlier is None and (recipe := _recipe_in(artifact)) is not None:
+        try:
+            theirs = narrowing.narrowed(narrowing.with_dense_weights(theirs), recipe)
+        except KeyError:
+            return "it was calibrated for other layers than the source has"
     sides = {
         name: side
         for name, side in winograd_pass.sides_in(ours).items()
         if name in theirs.constants and theirs.constants[name].shape[2:] == (3, 3)
     }
-    theirs = _with_roles(winograd_pass.with_sides(theirs, {**winograd_pass.sides_in(theirs), **sides}))[0]
+    theirs = network_weights.with_roles(winograd_pass.with_sides(theirs, {**winograd_pass.sides_in(theirs), **sides}))[
+        0
+    ]
     if stored.to_json(ours)["nodes"] != stored.to_json(theirs)["nodes"] or ours.results != theirs.results:
         return "its graph is not the one that this release makes of the source"
     for name in {**ours.constants, **theirs.constants}:
@@ -182,14 +140,26 @@ def difference(artifact: Artifact, source: Any) -> str | None:
     return None
 
 
-def read_source(source: Any, output: str | None = None) -> tuple[Blueprint, dict[str, str]]:
-    """Return the blueprint of a source after the passes that need no shapes, and its metadata."""
+def _recipe_in(artifact: Artifact) -> narrowing.Recipe | None:
+    data = reader.parts(artifact)[1].extensions.get(_RECIPE)
+    try:
+        return None if data is None else narrowing.recipe_from_json(data)
+    except (ValueError, TypeError) as error:
+        raise ArtifactError(f"{artifact.path}: its record of narrowing is damaged: {error}") from None
+
+
+def read_source(
+    source: Any, output: str | None = None, *, may_replace: bool = False
+) -> tuple[Blueprint, dict[str, str], narrowing.Recipe | None]:
+    """Return the blueprint of a source after the passes that need no shapes, its metadata, and how it was narrowed."""
     path, locate, parts = find_source(source, folder.choose_onnx)
+    if output is not None and not may_replace:
+        outputs.protect(output, [path])
     with naming(path):
         kind = identify(path)
         if kind == "safetensors" and manifest.KEY in container.Container(path).metadata:
             artifact = Artifact(path)
-            return stored.read(artifact), dict(artifact.metadata)
+            return stored.read(artifact), dict(artifact.metadata), _recipe_in(artifact)
         if kind != "onnx":
             raise ArgumentError("it holds weights but no graph; compile its PyTorch model with mkldnn_py.torch.export")
         onnx, model = onnx_file.load_model(path)
@@ -198,23 +168,7 @@ def read_source(source: Any, output: str | None = None) -> tuple[Blueprint, dict
         outputs.protect(output, parts)
     metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != manifest.KEY}
     del model
-    return _simplified(blueprint), metadata
-
-
-def _simplified(blueprint: Blueprint) -> Blueprint:
-    wiring = Wiring(blueprint.nodes, blueprint.results, Values(blueprint), [port.name for port in blueprint.inputs])
-    for rule in (
-        constants.fold,
-        constants.fold,
-        constants.deduplicator(),
-        activations.recognise,
-        padding.absorb,
-        linear.recognise,
-        batch_norm.fold,
-    ):
-        wiring.rewrite(rule)
-    linear.join_siblings(wiring)
-    return pruned(blueprint._replace(nodes=wiring.nodes, results=wiring.results, constants=dict(wiring.values.known)))
+    return simplified(blueprint), metadata, None
 
 
 def _expecting(blueprint: Blueprint, given: InputShapes | None) -> Blueprint:
@@ -275,61 +229,3 @@ def _with_true_names(ports: tuple[Port, ...], expected: Mapping[str, Shape]) -> 
         )
         for port in ports
     )
-
-
-def _role_of(node: Node, weight: Any) -> Role | None:
-    """Return what to pack a node's weight for, if oneDNN can run it. The padding does not decide a layout."""
-    if weight is None or weight.dtype != F32 or 0 in weight.shape:
-        return None
-    kind = {"Conv": "conv", "ConvTranspose": "conv_transpose", "Linear": "linear"}[node.op]
-    given = node.attributes
-    geometry = {
-        "stride": given.get("strides", 1),
-        "dilation": given.get("dilations", 1),
-        "groups": given.get("group", 1),
-    }
-    if pads := given.get("pads"):
-        geometry["padding"] = list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=False))
-    try:
-        return make_role(node.op, kind, weight.shape, None, "read", **geometry)
-    except ArgumentError:
-        return None
-
-
-def _with_roles(blueprint: Blueprint) -> tuple[Blueprint, dict[str, Role]]:
-    """Give each layer a weight of its own for each role, and return the roles by the names of those."""
-    roles: dict[str, Role] = {}
-    names: dict[tuple[str, Role], str] = {}
-    wiring = Wiring(blueprint.nodes, blueprint.results, Values(blueprint), [port.name for port in blueprint.inputs])
-    values = dict(blueprint.constants)
-
-    def rule(wiring: Wiring, node: Node) -> list[Node] | None:
-        role = _role_of(node, values.get(node.inputs[1])) if node.op in batch_norm.LAYERS else None
-        if role is None:
-            return None
-        old = node.inputs[1]
-        key = old, role._replace(padding=())
-        if key not in names:
-            names[key] = old if wiring.readers[old] == 1 or isinstance(values[old], Tensor) else wiring.new_name(old)
-            values[names[key]], roles[names[key]] = values[old], role
-        return [node._replace(inputs=(node.inputs[0], names[key], *node.inputs[2:]))]
-
-    wiring.rewrite(rule)
-    return pruned(blueprint._replace(nodes=wiring.nodes, constants=values)), roles
-
-
-def _weight(shape: Shape, role: Role) -> Weight:
-    return Weight(shape, DataType.f32, role, desc=panel_layout(shape, role.geometry))
-
-
-def _packed(value: Any, weight: Weight) -> writer.Pending:
-    assert weight.role is not None
-    known = Record(weight.shape, weight.desc, weight.role.groups, weight.role.geometry.transposed, weight.role)
-    make = functools.partial(lay_out, value, known.desc, known.groups, known.transposed, known.role, None)
-    return writer.Pending(manifest.packed_entry(known), make, known, manifest.Origin(F32, weight.shape))
-
-
-def _transformed(value: Any) -> writer.Pending:
-    known = Record(value.shape, winograd_layout(value.shape), 1, False, None)
-    make = functools.partial(lay_out, value, known.desc, 1, False, None, None)
-    return writer.Pending(manifest.packed_entry(known), make, known, manifest.Origin(F32, value.shape))

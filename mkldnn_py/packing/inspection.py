@@ -56,6 +56,8 @@ def _fit(known: Record, is_network: bool) -> dict[str, Any]:
     role = known.role
     if role is None or not known.desc.size:
         return {"runs_as_stored": None, "reason": "not packed for a layer"}
+    if is_network and known.desc.data_type is not DataType.f32:
+        return {"runs_as_stored": True, "reason": None, "kernel": "narrow", "inputs": {}}  # it has one layout
     src = typical_call(role, known.shape)[1]
     try:
         choices = {

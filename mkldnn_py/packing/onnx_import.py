@@ -11,9 +11,10 @@ import numpy as np
 from mkldnn_py.errors import ArgumentError, UnsupportedError, unsupported
 from mkldnn_py.network import checks
 from mkldnn_py.network.blueprint import ELEMENT_TYPES, Blueprint, Node, Port, element_type, needed, pruned
-from mkldnn_py.network.ops import OPS
+from mkldnn_py.network.ops import OPS, quantized
 from mkldnn_py.network.passes.activations import activation_node
 from mkldnn_py.onednn import activations
+from mkldnn_py.packing.ort_operators import EXPANSIONS, Expansion
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
 
@@ -24,7 +25,8 @@ _NOW_INPUTS = {"Squeeze": "axes", "Unsqueeze": "axes", "Split": "split"} | {
     op: "axes" for op in OPS if op.startswith("Reduce")
 }
 _COUNT_OUTPUTS = ("Split", "MaxPool", "Attention")
-_OURS = ("Activation", "Attend", "Linear")
+_TYPES_OR_ZERO = ("output_dtype", "precision")
+_OURS = ("Activation", "Attend", "Linear", "WinogradConv", "ConvSums", "LinearSums", "LookUp")
 _ACTIVATIONS = {spelling.name for _, spelling in activations.spellings("onnx")}
 _REASONS = {
     **dict.fromkeys(("Loop", "Scan", "LSTM", "GRU", "RNN"), "loops are not supported"),
@@ -129,6 +131,8 @@ class _Importer:
                 self.add_call(node, function, given, scope)
             elif op == "If":
                 self.add_branches(node, given, scope)
+            elif op in EXPANSIONS and len(outputs) == 1:
+                self.add_expansion(node._replace(attributes={name: self.attribute(x) for name, x in given.items()}))
             elif any(outputs):
                 self.add_op(node, given, scope.opset)
         except UnsupportedError as error:
@@ -157,15 +161,20 @@ class _Importer:
             inputs += results[: len(node.outputs)]
         self.nodes.append(node._replace(inputs=tuple(inputs)))
 
+    def add_expansion(self, node: Node) -> None:
+        expansion = Expansion(node, self.fresh, self.add_constant)
+        result = EXPANSIONS[node.op](expansion)
+        for part in expansion.nodes:
+            if mistake := checks.call_mistake(part):
+                raise UnsupportedError(mistake)
+        self.nodes += [*expansion.nodes, Node("Identity", node.name, (result,), node.outputs, {})]
+
     def add_op(self, node: Node, given: dict[str, Any], opset: int) -> None:
         op = node.op
         if op in _OURS or not (op in OPS or op in _ACTIVATIONS or op in ("Constant", "ConstantOfShape")):
-            is_quantized = any(part in op for part in ("uantize", "QLinear", "Integer"))
-            raise UnsupportedError(
-                _REASONS.get(op, "quantized ops are not supported" if is_quantized else "it is not supported")
-            )
+            raise UnsupportedError(_REASONS.get(op, "it is not supported"))
         schemas = self.onnx.defs
-        if opset < OPSETS[0] or (
+        if opset < (10 if op in quantized.OPS else OPSETS[0]) or (
             opset > OPSETS[-1]
             and (opset > schemas.onnx_opset_version() or schemas.get_schema(op, opset).since_version > OPSETS[-1])
         ):
@@ -230,7 +239,8 @@ class _Importer:
             raise UnsupportedError("its training mode is not supported before opset 14")
         if op == "Dropout":
             attributes.pop("ratio", None)
-        for name in attributes.keys() & {"to", "dtype"}:
+        attributes = {name: value for name, value in attributes.items() if name not in _TYPES_OR_ZERO or value}
+        for name in attributes.keys() & {"to", "dtype", *_TYPES_OR_ZERO}:
             attributes[name] = self.type_name(attributes[name])
         return node._replace(attributes=attributes)
 

@@ -19,6 +19,8 @@ from mkldnn_py.onednn.inputs import as_array
 from mkldnn_py.packing import NetworkReport, compile_network
 from mkldnn_py.values.dtypes import Array
 
+# Options that wait until the float network has agreed with the model.
+_FOR_THE_LAST_STEP = ("dtype", "calibration", "reduce_range", "isa", "progress")
 _TOLERANCE = {4: 1e-3, 8: 1e-3, 2: 2e-2}  # of an output's largest magnitude, by the bytes of its floats
 _DIFFER_IN_TRAINING = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
@@ -57,12 +59,11 @@ def export(
         arrays = _arrays((args, kwargs))
         if "input_shapes" not in options:
             options["input_shapes"] = dict(zip(_input_names(source), [x.shape for x in arrays], strict=False))
-        progress = options.pop("progress", None)
-        compile_network(source, trial, **options)
+        last = {name: options.pop(name) for name in _FOR_THE_LAST_STEP if name in options}
+        winograd = options.pop("winograd", True)
+        compile_network(source, trial, winograd=winograd and last.get("dtype") is None, **options)
         _require_agreement(Network(trial), arrays, _arrays(model(*_copied(args), **_copied(kwargs))))
-        return compile_network(
-            trial, path, isa=options.get("isa"), winograd=options.get("winograd", True), progress=progress
-        )
+        return compile_network(trial, path, winograd=winograd, **last)
 
 
 def _in_order(model: nn.Module, keywords: Mapping[str, Any]) -> dict[str, Any]:

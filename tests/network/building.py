@@ -62,6 +62,13 @@ class Model:
         self.nodes.append(node)
         return made if outputs > 1 else made[0]
 
+    def known(self, op, value, *inputs, **attributes):
+        """Add a node whose result the caller has worked out."""
+        names, made = [x if isinstance(x, str) else self.constant(x) for x in inputs], f"v{len(self.values)}"
+        self.nodes.append(helper.make_node(op, names, [made], **attributes))
+        self.values[made] = value
+        return made
+
     def __getattr__(self, op):
         if not op[0].isupper():
             raise AttributeError(op)

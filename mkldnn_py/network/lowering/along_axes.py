@@ -9,6 +9,7 @@ from typing import Any
 from mkldnn_py.network.lowering.builder import Rule, StepBuilder
 from mkldnn_py.network.ops.norms import EPSILON
 from mkldnn_py.network.ops.operation import F32, INT64, axis_of, with_size
+from mkldnn_py.network.ops.quantized import U8
 from mkldnn_py.network.ops.reductions import reduced_axes
 from mkldnn_py.network.ops.resize import samplings
 from mkldnn_py.network.ops.windows import pool_slides
@@ -161,12 +162,19 @@ def _group_norm(
 
 
 def _pool(is_max: bool, b: StepBuilder, forms: Forms, x: Located, **attributes: Any) -> Located | None:
-    if x.dtype != F32 or len(forms) > 1 or x.ndim > 5:
+    is_of_bytes = is_max and x.dtype == U8
+    if not (x.dtype == F32 or is_of_bytes) or len(forms) > 1 or x.ndim > 5:
         return None
-    (x, pitch), (result, result_pitch) = b.with_pitch(x), b.map_for(forms[0].shape)
+    (x, pitch), (result, result_pitch) = b.with_pitch(x), b.map_for(forms[0].shape, x.dtype)
     axes = list(map(tuple, pool_slides(x.shape, **attributes)))
     routine = Pool(
-        x.shape[0], axes, x.shape[1], (pitch, result_pitch), is_max, bool(attributes.get("count_include_pad"))
+        x.shape[0],
+        axes,
+        x.shape[1],
+        (pitch, result_pitch),
+        is_max,
+        bool(attributes.get("count_include_pad")),
+        is_of_bytes,
     )
     b.run("max pool" if is_max else "average pool", routine, x, result)
     return result

@@ -127,11 +127,13 @@ class StepBuilder:
         pitch = pitch_of(x.view)
         return (x, pitch) if pitch else (self.in_layout(x, CHANNELS_LAST), x.shape[1])
 
-    def map_for(self, shape: Shape) -> tuple[Located, int]:
+    def map_for(self, shape: Shape, dtype: np.dtype[Any] = F32) -> tuple[Located, int]:
         """Return channels-last room for the node's result, with its pitch. That is its home, if it has one."""
         home = self.home
         return self.with_pitch(
-            home if home is not None and home.shape == shape else self.new(dense(shape, CHANNELS_LAST))
+            home
+            if home is not None and (home.shape, home.dtype) == (shape, dtype)
+            else self.new(dense(shape, CHANNELS_LAST), dtype)
         )
 
     def compact(self, x: Located) -> Located:

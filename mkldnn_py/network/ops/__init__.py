@@ -1,6 +1,7 @@
 """The table of ops. Their names and meanings are ONNX's, in the form of its latest opset.
 
-Activation, Linear, WinogradConv, Scale and Attend are ours: passes make them. docs/format.md lists what else differs.
+Activation, Linear, WinogradConv, ConvSums, LinearSums, LookUp, Scale and Attend are ours: passes make them.
+docs/format.md lists what else differs.
 """
 
 from mkldnn_py.network.ops import (
@@ -10,15 +11,18 @@ from mkldnn_py.network.ops import (
     movement,
     norms,
     products,
+    quantized,
     reductions,
     resize,
     windows,
 )
 from mkldnn_py.network.ops.operation import Operation
 
-PACKED = ("Conv", "ConvTranspose", "Linear", "WinogradConv")  # whose second input may be a packed weight
+NARROW = ("ConvSums", "LinearSums")
+FLOAT_LAYERS = ("Conv", "ConvTranspose", "Linear", "WinogradConv")
+PACKED = (*FLOAT_LAYERS, *NARROW)  # whose second input may be a packed weight
 OPS: dict[str, Operation] = {
     name: operation
-    for family in (attention, elementwise, indexing, movement, norms, products, reductions, resize, windows)
+    for family in (attention, elementwise, indexing, movement, norms, products, quantized, reductions, resize, windows)
     for name, operation in family.OPS.items()
 }

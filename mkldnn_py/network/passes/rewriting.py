@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
-from mkldnn_py.network.blueprint import Node, needed
+from mkldnn_py.network.blueprint import Blueprint, Node, needed, pruned
 from mkldnn_py.network.inference import Values
 from mkldnn_py.network.ops.reductions import reduced_axes
 from mkldnn_py.values.dtypes import Array
@@ -23,7 +23,7 @@ class Wiring:
         self._taken = {*taken, *values.forms, *(name for node in nodes for name in node.outputs)}
         self._numbers = itertools.count()
         self._makers: dict[str, Node] = {}
-        self._transposes: dict[str, str] = {}
+        self._derived: dict[tuple[str, str], str] = {}
         self.readers: collections.Counter[str] = collections.Counter()
 
     def rewrite(self, rule: "Callable[[Wiring, Node], Sequence[Node] | str | None]") -> None:
@@ -49,6 +49,10 @@ class Wiring:
         """Return the node whose first result is `name`, if it is one of `ops`."""
         node = self._makers.get(name)
         return node if node is not None and node.op in ops and node.outputs[0] == name else None
+
+    def makes(self, name: str, op: str) -> bool:
+        """Tell whether `name` is any of the results of an `op`."""
+        return name in self._makers and self._makers[name].op == op
 
     def private_maker(self, name: str, *ops: str) -> Node | None:
         """Return the `maker` of a value that has one reader, and is no output."""
@@ -85,11 +89,26 @@ class Wiring:
         self.values.learn(name := self.new_name(like), value)
         return name
 
+    def derived(self, name: str, how: str, make: Callable[[Array], Array]) -> str:
+        """Return the name of what `make` gives for a constant, which all that ask for it in this way share."""
+        if (name, how) not in self._derived:
+            self._derived[name, how] = self.new_constant(name, make(self.values.known[name]))
+        return self._derived[name, how]
+
     def transposed(self, name: str) -> str:
-        """Return the name of a constant's transpose, which all that ask for it share."""
-        if name not in self._transposes:
-            self._transposes[name] = self.new_constant(name, self.values.known[name].T)
-        return self._transposes[name]
+        """Return the name of a constant's transpose."""
+        return self.derived(name, "transposed", lambda values: values.T)
+
+
+def wiring_of(blueprint: Blueprint) -> Wiring:
+    """Return a network's nodes for rules that need no shapes."""
+    return Wiring(blueprint.nodes, blueprint.results, Values(blueprint), [port.name for port in blueprint.inputs])
+
+
+def rewritten(blueprint: Blueprint, wiring: Wiring) -> Blueprint:
+    """Return a network as the rules have left its `wiring`."""
+    constants = wiring.values.known | wiring.values.packed
+    return pruned(blueprint._replace(nodes=wiring.nodes, results=wiring.results, constants=constants))
 
 
 def either_order(node: Node) -> list[tuple[str, str]]:

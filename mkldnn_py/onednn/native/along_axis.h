@@ -20,7 +20,7 @@ struct Pooling {  // of (outer, depth, height, width, inner)
     int64_t outer, inner;
     int64_t source_stride, result_stride;  // between positions
     Axis axes[3];
-    bool is_max, counts_padding;
+    bool is_max, counts_padding, is_of_bytes;  // bytes are for the maximum only
 };
 
 template <int Lanes>
@@ -36,7 +36,7 @@ template <int Lanes>
 void interpolate(const Extent &extent, int64_t count, int64_t taps, const int64_t *positions, const float *weights,
                  const float *x, float *result, int threads) noexcept;
 template <int Lanes>
-void pool(const Pooling &pooling, const float *x, float *result, int threads) noexcept;
+void pool(const Pooling &pooling, const void *x, void *result, int threads) noexcept;
 
 // Here `inner` counts bytes. A negative index counts from the end. Returns false if an index is out of range.
 bool gather(const Extent &extent, int64_t count, const int64_t *indices, const char *x, char *result,

@@ -6,13 +6,24 @@
 
 namespace cpu {
 
-// The widest vectors that oneDNN may use here, so that ONEDNN_MAX_CPU_ISA limits our code too.
+// Tells whether oneDNN may use an instruction set here, so that ONEDNN_MAX_CPU_ISA limits our code too.
+inline bool has(dnnl_cpu_isa_t wanted) noexcept {
+#ifdef __x86_64__
+    static const int effective = dnnl_get_effective_cpu_isa();
+    return (effective & wanted) == wanted;
+#else
+    return false;
+#endif
+}
+
+inline bool has_vnni() noexcept { return has(dnnl_cpu_isa_avx512_core_vnni); }
+inline bool has_bfloat() noexcept { return has(dnnl_cpu_isa_avx512_core_bf16); }
+
+// The widest vectors that may be used.
 inline int lanes() noexcept {
 #ifdef __x86_64__
-    static const int widest = [] {
-        const auto has = [](int wanted) { return (dnnl_get_effective_cpu_isa() & wanted) == wanted; };
-        return has(dnnl_cpu_isa_avx512_core) ? 16 : has(dnnl_cpu_isa_avx2) && __builtin_cpu_supports("fma") ? 8 : 4;
-    }();
+    static const bool has_eight = has(dnnl_cpu_isa_avx2) && __builtin_cpu_supports("fma");
+    static const int widest = has(dnnl_cpu_isa_avx512_core) ? 16 : has_eight ? 8 : 4;
     return widest;
 #else
     return 4;

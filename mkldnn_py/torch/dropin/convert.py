@@ -14,7 +14,7 @@ from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, Unsupporte
 from mkldnn_py.torch.dropin import calls, copying, example_run, folded_models
 from mkldnn_py.torch.dropin.layer_rules import GEOMETRY_NAMES, LayerUse, is_plain
 from mkldnn_py.torch.dropin.modules import PACKED_CLASSES, FoldedBatchNorm, geometry_of, kind_of
-from mkldnn_py.torch.dropin.packed_value import PackedValue, pack
+from mkldnn_py.torch.dropin.packed_value import PackedValue, pack, strides_like
 from mkldnn_py.torch.dropin.reports import ATTRIBUTE, Line
 from mkldnn_py.torch.dropin.tensor import MkldnnTensor, lasting, packed_value
 from mkldnn_py.torch.tensors import FLOAT_TYPES
@@ -193,8 +193,9 @@ def _packed(value: torch.Tensor, uses: list[LayerUse], dtype: torch.dtype, tune:
         raise _StaysDense("it is so small that torch is faster")
     values = value.detach().t() if first.swapped else value.detach()
     role = _role(first, tuple(values.shape), tune and len({use.x for use in uses}) == 1)
-    strides = torch.empty_like(value, device="meta").stride()
-    return lasting(PackedValue(pack(values, role, dtype), value.dtype, strides, first.swapped), as_parameter=True)
+    return lasting(
+        PackedValue(pack(values, role, dtype), value.dtype, strides_like(value), first.swapped), as_parameter=True
+    )
 
 
 def _role(use: LayerUse, weight: Shape, tune: bool) -> Role:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from mkldnn_py.tensor import Tensor, from_dense
-from mkldnn_py.torch.dropin.packed_value import PackedValue
+from mkldnn_py.torch.dropin.packed_value import PackedValue, strides_like
 from mkldnn_py.torch.dropin.tensor import MkldnnTensor, lasting, packed_value
 from mkldnn_py.torch.tensors import FLOAT_TYPES, mkldnn_to_dense
 
@@ -30,9 +30,7 @@ def to_mkldnn(value: Any) -> Any:
     """Return an ordinary tensor of floats as a MkldnnTensor, and anything else as it is."""
     if type(value) is not torch.Tensor or value.dtype not in FLOAT_TYPES or value.requires_grad or not value.is_cpu:
         return value
-    return lasting(
-        PackedValue(from_dense(value), value.dtype, torch.empty_like(value, device="meta").stride(), is_mkldnn=True)
-    )
+    return lasting(PackedValue(from_dense(value), value.dtype, strides_like(value), is_mkldnn=True))
 
 
 def call_densely(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], keep: object = None) -> Any:

@@ -1,6 +1,7 @@
 """`PackedValue`: what a lasting `MkldnnTensor` holds, such as a weight."""
 
 import contextlib
+import math
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -28,6 +29,19 @@ def pack(weight: torch.Tensor, role: Role, dtype: object) -> Tensor:
     if data_type is not DataType.f32 or role.input_size is not None or 0 in source.shape:
         return pack_weight("to_mkldnn", source, role, None)
     return lay_out(source, panel_layout(source.shape, role.geometry), role.groups, role.geometry.transposed, role, None)
+
+
+def _has_no_gaps(shape: Shape, strides: Shape) -> bool:
+    """Tell whether strides put each element in a place of its own, and leave none empty."""
+    if len(shape) != len(strides) or not all(type(stride) is int and stride >= 0 for stride in strides):
+        return False
+    axes = sorted((stride, size) for size, stride in zip(shape, strides, strict=True) if size > 1)
+    return 0 in shape or all(stride == math.prod(size for _, size in axes[:k]) for k, (stride, _) in enumerate(axes))
+
+
+def strides_like(tensor: torch.Tensor) -> Shape:
+    """Return the strides of a copy. Asking the meta device would import a second's worth of torch."""
+    return (tensor if _has_no_gaps(tensor.shape, tensor.stride()) else torch.empty_like(tensor)).stride()
 
 
 @contextlib.contextmanager
@@ -86,7 +100,7 @@ class PackedValue:
         self.is_folded, self.fused, self.is_mkldnn = is_folded, tuple(fused), is_mkldnn
         self.layers: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()  # the PackedLayers whose weight it is
         self.shape = tensor.shape[::-1] if swapped else tensor.shape
-        if torch.empty_like(torch.empty_strided(self.shape, strides, device="meta")).stride() != self.strides:
+        if not _has_no_gaps(self.shape, self.strides):
             raise ArgumentError(f"a MkldnnTensor of shape {self.shape} cannot have the strides {self.strides}")
         self._operators: dict[object, Operator] = {}
         self.plans = cache.Cache(_MOST_PLANS)  # for its callers, until the bytes change
@@ -139,7 +153,7 @@ class PackedValue:
         stored = self._tensor
         keeps_type = dense.dtype is self.dtype and stored.quantization is None
         self._repack(dense, stored.data_type if keeps_type else dense.dtype)
-        self._lent, self.dtype, self.strides = None, dense.dtype, torch.empty_like(dense, device="meta").stride()
+        self._lent, self.dtype, self.strides = None, dense.dtype, strides_like(dense)
 
     def _repack(self, dense: torch.Tensor, dtype: object) -> None:
         old, values = self._tensor, dense.detach().t() if self.swapped else dense.detach()

@@ -5,6 +5,7 @@ import pickle
 import pytest
 import torch
 from nets import NETS, Depthwise, ready
+from support import run_code
 from torch import nn
 
 import mkldnn_py as mk
@@ -88,3 +89,13 @@ def test_a_misfit_names_the_keys(tmp_path):
     mk.save(tmp_path / "model", {})
     with pytest.raises(mk.ArtifactError, match="file lacks stem.0.weight.*more"):
         load(tmp_path / "model", other)
+
+
+def test_loading_imports_nothing_heavy(tmp_path):
+    save(tmp_path / "model", to_mkldnn(nn.Conv2d(2, 2, 1)))
+    code = """
+        import torch, mkldnn_py.torch
+        mk.torch.load(sys.argv[1], torch.nn.Conv2d(2, 2, 1))(torch.ones(1, 2, 1, 1))
+        print("sympy" in sys.modules)
+    """
+    assert run_code(code, tmp_path / "model") == "False\n"

@@ -13,7 +13,6 @@ ALWAYS_INLINE Vec polynomial(Vec x, float constant, Rest... higher) {
         return polynomial(x, higher...) * x + constant;
 }
 
-constexpr float kRounder = 12582912;  // adding 1.5 * 2**23 leaves the nearest integer in the low bits
 
 // Returns 2**(n + extra), given n + kRounder.
 ALWAYS_INLINE Vec power_of_two(Vec rounded, int extra = 0) {

@@ -4,6 +4,7 @@
 
 #include "../elementwise.h"
 #include "functions.h"
+#include "narrow_vector.h"
 
 namespace elementwise {
 namespace {
@@ -12,6 +13,7 @@ using f4 = float;
 using i4 = int32_t;
 using i8 = int64_t;
 using u1 = uint8_t;
+using V2 = uint16_t;  // bfloat16
 using b1 = uint8_t;  // any byte but 0 is true
 
 template <class T>
@@ -83,6 +85,35 @@ void activation_loop(char *const *arrays, const Axis &along, const Axis &rows, P
     }
 }
 
+// To or from a narrow type. `Function` converts so many lanes that lie side by side.
+template <class Function, class Result, class T>
+void conversion_loop(char *const *arrays, const Axis &along, const Axis &rows, Parameters parameters) {
+    const Function function{parameters.alpha, parameters.beta};
+    const int64_t to = along.strides[0], from = along.strides[1], length = along.size;
+    for (int64_t row = 0; row < rows.size; ++row) {
+        char *result = arrays[0] + row * rows.strides[0], *x = arrays[1] + row * rows.strides[1];
+        if (to == sizeof(Result) && from == sizeof(T))
+            each_vector(length, [&](int64_t i, int64_t n) { function(at<Result>(result) + i, at<T>(x) + i, n); });
+        else
+            for (int64_t i = 0; i < length; ++i) function(at<Result>(result, i * to), at<T>(x, i * from), 1);
+    }
+}
+
+struct Convert {
+    float scale, zero;
+
+    ALWAYS_INLINE void operator()(u1 *result, const f4 *x, int64_t lanes) const {
+        store(result, at_most(at_least(load(x, lanes) / scale, splat(-zero)), splat(255 - zero)), int(zero), lanes);
+    }
+    ALWAYS_INLINE void operator()(f4 *result, const u1 *x, int64_t lanes) const {
+        store(result, (load(x, lanes) - zero) * scale, lanes);
+    }
+    template <class Result, class T>
+    ALWAYS_INLINE void operator()(Result *result, const T *x, int64_t lanes) const {
+        store(result, load(x, lanes), lanes);
+    }
+};
+
 // Integers are added and multiplied without their sign, where overflow is defined.
 template <class T>
 auto wrapping(T value) {
@@ -131,6 +162,7 @@ BINARY(Or, a || b);
 BINARY(Xor, !a != !b);
 
 UNARY(Same, x);
+UNARY(Whole, x > -2e9f && x < 2e9f ? x : 0);  // for floats that are known to be small integers
 UNARY(IsTrue, x != 0);
 UNARY(Not, !x);
 UNARY(Negate, -wrapping(x));
@@ -178,6 +210,7 @@ struct Row {
 #define CASTS_FROM(T, Function)                                                                        \
     OF_ONE("cast", Function, f4, T), OF_ONE("cast", Function, i8, T), OF_ONE("cast", Function, i4, T), \
         OF_ONE("cast", IsTrue, b1, T)
+#define CONVERT(name, Result, T) {name " " #Result " " #T, conversion_loop<Convert, Result, T>}
 #define WHERE(T) {"where " #T " b1 " #T " " #T, where_loop<T>}
 #define APPLY(name, Function) {name " f4 f4", activation_loop<Function>}
 
@@ -191,7 +224,11 @@ constexpr Row kLoops[] = {
     OF_TWO("and", And, b1, b1), OF_TWO("or", Or, b1, b1), OF_TWO("xor", Xor, b1, b1), OF_ONE("not", Not, b1, b1),
     WHERE(f4), WHERE(i8), WHERE(i4), WHERE(b1),
     CASTS_FROM(i8, Same), CASTS_FROM(i4, Same), CASTS_FROM(u1, Same), CASTS_FROM(b1, IsTrue),
-    OF_ONE("cast", IsTrue, b1, f4), OF_ONE("isnan", IsNaN, b1, f4),
+    CONVERT("quantize", u1, f4), CONVERT("dequantize", f4, u1), CONVERT("cast", V2, f4), CONVERT("cast", f4, V2),
+#ifdef __FLT16_MAX__
+    {"cast f2 f4", unary_loop<Same, _Float16, f4>}, {"cast f4 f2", unary_loop<Same, f4, _Float16>},
+#endif
+    OF_ONE("cast", IsTrue, b1, f4), OF_ONE("isnan", IsNaN, b1, f4), OF_ONE("whole", Whole, i4, f4),
     OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("reciprocal", Reciprocal, f4, f4),
     OF_ONE("erf", Erf, f4, f4), OF_ONE("sin", Sin, f4, f4), OF_ONE("cos", Cos, f4, f4),
     OF_ONE("floor", Floor, f4, f4), OF_ONE("ceil", Ceil, f4, f4), OF_ONE("log1p", Log1p, f4, f4),

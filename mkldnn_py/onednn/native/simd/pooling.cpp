@@ -54,10 +54,35 @@ void pool_row(const Pooling &pooling, const Window &deep, const Window &high, co
     }
 }
 
-}  // namespace
+void pool_row_of_bytes(const Pooling &pooling, const Window &deep, const Window &high, const uint8_t *x,
+                       uint8_t *result) {
+    const Pooling::Axis depth = pooling.axes[0], height = pooling.axes[1], width = pooling.axes[2];
+    const int64_t inner = pooling.inner, step = pooling.source_stride;
+    for (int64_t position = 0; position < width.result; ++position, result += pooling.result_stride) {
+        const Window wide(width, position, false);
+        const auto over_window = [&](auto largest, int64_t at) {
+            for (int64_t d = 0; d < deep.count; ++d)
+                for (int64_t h = 0; h < high.count; ++h) {
+                    const int64_t row =
+                        (deep.first + d * depth.dilation) * height.size + high.first + h * height.dilation;
+                    for (int64_t w = 0; w < wide.count; ++w) {
+                        decltype(largest) value;
+                        std::memcpy(&value, x + (row * width.size + wide.first + w * width.dilation) * step + at,
+                                    sizeof value);
+                        largest = value > largest ? value : largest;
+                    }
+                }
+            std::memcpy(result + at, &largest, sizeof largest);
+        };
+        using Bytes = uint8_t __attribute__((vector_size(kLanes > 4 ? 32 : 16)));
+        int64_t at = 0;
+        for (; at + int64_t(sizeof(Bytes)) <= inner; at += sizeof(Bytes)) over_window(Bytes{}, at);
+        for (; at < inner; ++at) over_window(uint8_t(), at);
+    }
+}
 
-template <int Lanes>
-void pool(const Pooling &pooling, const float *x, float *result, int threads) noexcept {
+template <class T, class PoolRow>
+void all_rows(const Pooling &pooling, const T *x, T *result, int threads, PoolRow pool_one) {
     const Pooling::Axis &depth = pooling.axes[0], &height = pooling.axes[1], &width = pooling.axes[2];
     const int64_t slab = depth.size * height.size * width.size * pooling.source_stride,
                   rows = depth.result * height.result;
@@ -65,12 +90,22 @@ void pool(const Pooling &pooling, const float *x, float *result, int threads) no
         for (int64_t row = first; row < last; ++row) {
             const Window deep(depth, row % rows / height.result, pooling.counts_padding);
             const Window high(height, row % height.result, pooling.counts_padding);
-            (pooling.is_max ? pool_row<true> : pool_row<false>)(pooling, deep, high, x + row / rows * slab,
-                                                                result + row * width.result * pooling.result_stride);
+            pool_one(pooling, deep, high, x + row / rows * slab, result + row * width.result * pooling.result_stride);
         }
     });
 }
 
-template void pool<LANES>(const Pooling &, const float *, float *, int) noexcept;
+}  // namespace
+
+template <int Lanes>
+void pool(const Pooling &pooling, const void *x, void *result, int threads) noexcept {
+    if (pooling.is_of_bytes)
+        all_rows(pooling, static_cast<const uint8_t *>(x), static_cast<uint8_t *>(result), threads, pool_row_of_bytes);
+    else
+        all_rows(pooling, static_cast<const float *>(x), static_cast<float *>(result), threads,
+                 pooling.is_max ? pool_row<true> : pool_row<false>);
+}
+
+template void pool<LANES>(const Pooling &, const void *, void *, int) noexcept;
 
 }  // namespace along_axis

@@ -17,6 +17,7 @@ namespace {
 
 constexpr int kLanes = LANES;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kRounder = 12582912;  // adding 1.5 * 2**23 leaves the nearest integer in the low bits
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using Bits = int32_t __attribute__((vector_size(4 * kLanes)));

@@ -1,0 +1,106 @@
+// From the sums of a narrow layer to its result.
+#include <array>
+#include <utility>
+
+#include "../narrow.h"
+#include "narrow_vector.h"
+
+namespace narrow {
+namespace {
+
+template <Type T>
+using Element = std::conditional_t<T == kByte, uint8_t, std::conditional_t<T == kBfloat, uint16_t, float>>;
+
+struct Block {
+    const float *sums;
+    int64_t stride, rows, column, columns;
+    const char *residual;
+    int64_t residual_stride;
+    char *result;
+    int64_t result_stride;
+};
+
+template <bool Requantizes, Type Residual, Type Result>
+void apply(const Stage &given, char *const *arguments, const Block &place) {
+    const Stage stage = given;  // copies, which stores of bytes cannot alias
+    const Block block = place;
+    const auto *scales = reinterpret_cast<const float *>(stage.scale == kNone ? nullptr : arguments[stage.scale]);
+    const auto *shifts = reinterpret_cast<const float *>(stage.shift == kNone ? nullptr : arguments[stage.shift]);
+    // The last multiplication is folded into those before it.
+    const float first = Requantizes ? stage.inner.inverse : stage.outer.inverse;
+    const float inner_scale = stage.inner_scale * stage.outer.inverse;
+    const float residual_scale = stage.residual_scale * stage.outer.inverse;
+    each_vector(block.columns, [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
+        const int64_t channel = block.column + at;
+        const Vec scale = first * (!scales ? splat(1) : stage.scale_step ? load(scales + channel, lanes) : splat(*scales));
+        const Vec shift = shifts ? first * load(shifts + channel, lanes) : Vec{};
+        for (int64_t row = 0; row < block.rows; ++row) {
+            Vec value = load(block.sums + row * block.stride + at) * scale + shift;
+            if constexpr (Requantizes) {
+                value = at_most(at_least(value, splat(stage.inner.low)), splat(stage.inner.high));
+                value = (value + kRounder - kRounder) * inner_scale;
+            }
+            if constexpr (Residual != kAbsent) {
+                const auto *from = reinterpret_cast<const Element<Residual> *>(block.residual);
+                const Vec term = load(from + row * block.residual_stride + at, lanes);
+                value += (Residual == kByte ? term - stage.residual_zero : term) * residual_scale;
+            }
+            value = at_most(at_least(value, splat(stage.outer.low)), splat(stage.outer.high));
+            auto *to = reinterpret_cast<Element<Result> *>(block.result) + row * block.result_stride + at;
+            if constexpr (Result == kByte)
+                store(to, value, stage.zero, lanes);
+            else
+                store(to, value, lanes);
+        }
+    });
+}
+
+constexpr Type kResiduals[] = {kFloat, kByte, kBfloat, kAbsent};
+
+template <int... Index>
+constexpr auto all_forms(std::integer_sequence<int, Index...>) {
+    return std::array{apply<Index / 12, kResiduals[Index / 3 % 4], Type(Index % 3)>...};
+}
+
+constexpr auto kByForm = all_forms(std::make_integer_sequence<int, 24>());
+
+void run_stage(const Stage &stage, char *const *arguments, const Block &block) {
+    const int residual = stage.residual_type == kAbsent ? 3 : stage.residual_type;
+    kByForm[stage.requantizes * 12 + residual * 3 + stage.result_type](stage, arguments, block);
+}
+
+constexpr int size_of(Type type) { return type == kByte ? 1 : type == kBfloat ? 2 : 4; }
+
+}  // namespace
+
+template <int Lanes>
+void finish(const Layer &layer, char *const *arguments, float *sums, int64_t stride, int64_t row, int64_t rows,
+            int64_t column, int64_t columns) noexcept {
+    const panels::Layer &shape = layer.shape;
+    const Stage &head = layer.head, &last = shape.epilogue.count ? layer.tail : head;
+    const int64_t channels = shape.groups * shape.outputs;
+    char *const result = arguments[kResult] + (row * shape.result_stride + column) * size_of(last.result_type);
+    if (last.result_type == kInteger) {
+        for (int64_t each = 0; each < rows; ++each)
+            std::memcpy(result + 4 * each * shape.result_stride, sums + each * stride, 4 * columns);
+        return;
+    }
+    Block block = {sums, stride, rows, column, columns, nullptr, channels, reinterpret_cast<char *>(sums), stride};
+    if (head.residual != kNone)
+        block.residual = arguments[head.residual] + (row * channels + column) * size_of(head.residual_type);
+    if (shape.epilogue.count) run_stage(head, arguments, block);
+    for (int index = 0; index < shape.epilogue.count; ++index) {
+        const panels::Step &step = shape.epilogue.steps[index];
+        const int64_t offset = 4 * (row * step.row_stride + column * step.column_stride);
+        char *const arrays[] = {block.result, block.result, step.operand == kNone ? nullptr : arguments[step.operand] + offset};
+        step.loop(arrays, {columns, {4, 4, 4 * step.column_stride}},
+                  {rows, {4 * stride, 4 * stride, 4 * step.row_stride}}, step.parameters);
+    }
+    block.result = result, block.result_stride = shape.result_stride;
+    run_stage(last, arguments, block);
+}
+
+template void finish<LANES>(const Layer &, char *const *, float *, int64_t, int64_t, int64_t, int64_t,
+                            int64_t) noexcept;
+
+}  // namespace narrow
