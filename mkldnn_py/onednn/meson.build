@@ -9,7 +9,8 @@ if host_machine.cpu_family() == 'x86_64'
   widths += {
     '8': ['-mavx2', '-mfma', '-mf16c', '-mprfchw'],
     '16': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c', '-mprfchw',
-           '-mprefer-vector-width=512', '-Wno-maybe-uninitialized'],  # GCC 12 warns of its own intrinsics
+           '-mprefer-vector-width=512',
+           '-Wno-uninitialized', '-Wno-maybe-uninitialized'],  # GCC 12 warns of its own intrinsics
   }
 endif
 # These files are optimised even when the rest is not, except under a sanitizer, where that takes minutes.

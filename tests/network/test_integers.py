@@ -175,3 +175,65 @@ def test_nan_is_not_quantized_in_silence(rng):
     network = compiled(m.proto(m.conv(m.rounded(m.input(normal(rng, 1, 4, 2, 2))), 4)))
     with pytest.raises(ValueError, match="holds NaN"):
         network(np.full((1, 4, 2, 2), np.nan, np.float32))
+
+
+class Dyadic(Quantized):
+    """Its scales are powers of two, so that every result is exact and ties are common."""
+
+    def parameters(self, x):
+        scale = 2 ** np.ceil(np.log2(max(abs(self.values[x]).max(), 1) / self.rng.choice([100, 200])))
+        return np.float32(scale), np.array(self.rng.choice([0, 1, 127, 128]) + np.iinfo(self.dtype).min, self.dtype)
+
+    def weight(self, *shape):
+        count, dtype = self.rng.choice([1, shape[0]]), self.rng.choice(["int8", "uint8"])
+        zeros = (self.rng.integers(-2, 3, count) * self.rng.integers(2) + 128 * (dtype == "uint8")).astype(dtype)
+        values = (self.rng.integers(-9, 10, shape) + 128 * (dtype == "uint8")).astype(dtype)
+        scales = 2.0 ** self.rng.integers(-4, -2, count)
+        return self.DequantizeLinear(values, *((scales, zeros) if count > 1 else (scales[0], zeros[0])), axis=0)
+
+    def grow(self, made):
+        """Add a random op on the latest value, and perhaps on an earlier one."""
+        rng, x = self.rng, made[-1]
+        batch, channels, height, width = self.shape(x)
+        other = str(rng.choice([each for each in made if self.shape(each) == self.shape(x)]))
+        size, outputs = int(rng.choice([1, 3])), int(rng.choice([channels, channels, 5, 20]))
+
+        def conv(outputs, group):
+            bias = [rng.integers(-8, 8, outputs) / 2] * int(rng.integers(2))
+            return self.Conv(
+                x, self.weight(outputs, channels // group, size, size), *bias, pads=[size // 2] * 4, group=group
+            )
+
+        makers = [
+            lambda: conv(outputs, 1),
+            lambda: conv(channels, channels),
+            lambda: self.Add(*rng.permutation([conv(channels, 1), other]).tolist()),
+            lambda: self.Add(self.rounded(conv(channels, 1)), other),
+            lambda: self.MatMul(x, self.Transpose(self.weight(width, width))),
+            lambda: self.Relu(x),
+            lambda: self.Clip(x, -2.0, 6.0),
+            lambda: self.Sub(other, x),
+            lambda: self.Mul(x, 0.5),
+            lambda: self.Max(x, other),
+            lambda: self.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4),
+            lambda: self.Concat(x, other, axis=int(rng.choice([1, 1, 2]))),
+            lambda: self.Transpose(x, perm=[0, 1, 3, 2]),
+            lambda: self.Reshape(x, [batch, channels, width, height]),
+            lambda: self.Slice(x, [channels // 2], [channels], [1]),
+        ]
+        y = makers[rng.integers(len(makers))]()
+        y = self.Relu(y) if rng.random() < 0.3 else y
+        return self.rounded(y) if rng.random() < 0.85 else y
+
+
+@settings(max_examples=80)
+@given(seeds)
+def test_random_quantized_models(rng):
+    m = Dyadic(rng, str(rng.choice(["uint8", "int8"])))
+    made = [
+        m.rounded(m.input((rng.integers(-64, 64, (rng.integers(1, 3), rng.choice([3, 8, 18]), 5, 6)) / 8).astype("f4")))
+    ]
+    for _ in range(rng.integers(1, 8)):
+        made.append(m.grow(made))
+    outputs = [made[-1], *(name for name in m.values if name[0] == "v" and name != made[-1] and rng.random() < 0.04)]
+    m.check(*outputs, tolerance=1e-6)

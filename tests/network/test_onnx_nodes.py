@@ -35,11 +35,13 @@ class Networks(Backend):
         return device == "CPU"
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
-def test_node_cases():
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+
+
+def outcomes_of(pattern):
     cases = onnx.backend.test.BackendTest(Networks, test_kwargs=TOLERANCES).test_cases["OnnxBackendNodeModelTest"]
     outcomes = collections.defaultdict(list)
-    for name in (name for name in dir(cases) if name.endswith("_cpu")):
+    for name in (name for name in dir(cases) if name.endswith("_cpu") and re.search(pattern, name)):
         try:
             getattr(cases(name), name)()
             outcomes["passed"].append(name)
@@ -50,5 +52,18 @@ def test_node_cases():
         except AssertionError:
             outcomes["wrong"].append(name)
     print({outcome: len(names) for outcome, names in outcomes.items()}, outcomes["refused"])
+    return outcomes
+
+
+def test_node_cases():
+    outcomes = outcomes_of("")
     assert outcomes["wrong"] == []
     assert len(outcomes["passed"]) >= max(1000, 19 * len(outcomes["refused"]))
+
+
+@pytest.mark.isa
+def test_quantized_cases():
+    outcomes = outcomes_of("quantizelinear|qlinear|integer")
+    assert outcomes["wrong"] == outcomes["refused"] == []
+    assert [name for name in outcomes["not ours"] if not re.search("int[24]|float[468]|e[2-5]m[1-3]", name)] == []
+    assert len(outcomes["passed"]) >= 25

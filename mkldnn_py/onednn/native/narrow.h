@@ -11,6 +11,8 @@ namespace narrow {
 enum Argument { kSource, kWeights, kSurvey, kSourceZero, kWeightZeros, kResult, kNone = -1 };  // operands follow
 enum Type { kFloat, kByte, kBfloat, kInteger, kAbsent };
 
+constexpr int size_of(Type type) { return type == kByte ? 1 : type == kBfloat ? 2 : 4; }
+
 // Values are multiplied by `inverse`, and clamped. Integers are then rounded.
 struct Grid {
     float inverse, low, high;
@@ -35,6 +37,8 @@ struct Layer {
     panels::Layer shape;
     bool is_bfloat, has_weight_zeros;
     Stage head, tail;  // before the steps, and after them if there are any
+
+    const Stage &last() const { return shape.epilogue.count ? tail : head; }
 };
 
 // Writes a survey of s8 panels: the sum of each output's weights as int32, and then a byte for each word of each panel.

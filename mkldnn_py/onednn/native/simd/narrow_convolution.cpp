@@ -48,6 +48,19 @@ void start_with_weight_zeros(tile::Tile &part, const uint32_t *start, const int8
     part.start = part.result, part.start_stride = kColumns;
 }
 
+// Asks for the lines that finishing a tile will touch, which then arrive while its sums are made.
+void fetch_ends(const Layer &layer, char *const *arguments, int64_t row, int64_t column, const tile::Tile &part) {
+    const auto fetch = [&](int argument, Type type, int64_t stride) {
+        const char *start = arguments[argument] + (row * stride + column) * size_of(type);
+        for (int each = 0; each < part.rows; ++each)
+            for (int at = 0; at < part.columns * size_of(type); at += 64)
+                __builtin_prefetch(start + each * stride * size_of(type) + at);
+    };
+    fetch(kResult, layer.last().result_type, layer.shape.result_stride);
+    if (layer.head.residual != kNone)
+        fetch(layer.head.residual, layer.head.residual_type, layer.shape.groups * layer.shape.outputs);
+}
+
 }  // namespace
 
 template <int Lanes>
@@ -114,6 +127,7 @@ void convolve(const Layer &layer, char *const *arguments, char *scratch, int thr
                     start_with_weight_zeros(part, start, reinterpret_cast<int8_t *>(arguments[kWeightZeros]) + column,
                                             source_zero);
                 lookahead.assign(part);
+                fetch_ends(layer, arguments, first + row, column, part);
                 by_rows[part.rows - 1](part, flags, keeps_integers);
                 if ((row += part.rows) == rows || row - done >= kFinishedRows) {
                     finish<kLanes>(layer, arguments, sums, kColumns, first + done, row - done, column, part.columns);

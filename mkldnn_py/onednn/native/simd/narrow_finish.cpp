@@ -69,15 +69,13 @@ void run_stage(const Stage &stage, char *const *arguments, const Block &block) {
     kByForm[stage.requantizes * 12 + residual * 3 + stage.result_type](stage, arguments, block);
 }
 
-constexpr int size_of(Type type) { return type == kByte ? 1 : type == kBfloat ? 2 : 4; }
-
 }  // namespace
 
 template <int Lanes>
 void finish(const Layer &layer, char *const *arguments, float *sums, int64_t stride, int64_t row, int64_t rows,
             int64_t column, int64_t columns) noexcept {
     const panels::Layer &shape = layer.shape;
-    const Stage &head = layer.head, &last = shape.epilogue.count ? layer.tail : head;
+    const Stage &head = layer.head, &last = layer.last();
     const int64_t channels = shape.groups * shape.outputs;
     char *const result = arguments[kResult] + (row * shape.result_stride + column) * size_of(last.result_type);
     if (last.result_type == kInteger) {

@@ -44,11 +44,7 @@ struct BytePairs : OnePass {
         // Written out, as a compiler that reorders these runs out of registers.
         asm("vpmaddubsw %[w], %[x], %[pairs]; vpmaddwd %[ones], %[pairs], %[pairs]; vpaddd %[pairs], %[sum], %[sum]"
             : [sum] "+v"(sum), [pairs] "=&v"(pairs)
-#if LANES == 16
-            : [x] "v"(x), [w] "v"(w), [ones] "v"(ones));
-#else
             : [x] "v"(x), [w] "v"(w), [ones] "m"(ones));
-#endif
     }
 };
 #endif

@@ -38,13 +38,13 @@ void pool_row(const Pooling &pooling, const Window &deep, const Window &high, co
                         (deep.first + d * depth.dilation) * height.size + high.first + h * height.dilation;
                     for (int64_t w = 0; w < wide.count; ++w) {
                         const float *from = x + (row * width.size + wide.first + w * width.dilation) * step + at;
-                        UNROLLED for (int k = 0; k < together; ++k) {
+                        UNROLLED for (int k = 0; k < together.value; ++k) {
                             const Vec value = load(from + k * kLanes, together > 1 ? kLanes : lanes);
                             totals[k] = IsMax ? larger(totals[k], value) : totals[k] + value;
                         }
                     }
                 }
-            UNROLLED for (int k = 0; k < together; ++k)
+            UNROLLED for (int k = 0; k < together.value; ++k)
                 store(result + at + k * kLanes, IsMax ? totals[k] : totals[k] / divisor, together > 1 ? kLanes : lanes);
         };
         int64_t at = 0;
