@@ -49,20 +49,21 @@ def write_model(name: str, folder: str) -> None:
     mk.compile_network(f"{folder}/model.onnx", f"{folder}/model.net", input_shapes=shapes)
 
 
-def ours(folder: str) -> Callable[[], object]:
-    return partial(mk.Network(f"{folder}/model.net"), **np.load(f"{folder}/inputs.npz"))
+def ours(folder: str, name: str = "model.net") -> Callable[[], object]:
+    return partial(mk.Network(f"{folder}/{name}"), **np.load(f"{folder}/inputs.npz"))
 
 
 def onnx_runtime(folder: str) -> Callable[[], object]:
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(3)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = mk.get_num_threads()
     session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
     return partial(session.run, None, dict(np.load(f"{folder}/inputs.npz")))
 
 
-def open_vino(folder: str) -> Callable[[], object]:
+def open_vino(folder: str, precision: str = "f32") -> Callable[[], object]:
     import openvino
 
     core, feed = openvino.Core(), dict(np.load(f"{folder}/inputs.npz"))
@@ -70,11 +71,14 @@ def open_vino(folder: str) -> Callable[[], object]:
     model.reshape({name: list(x.shape) for name, x in feed.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": mk.get_num_threads(),
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return partial(request.infer, feed, share_inputs=True, share_outputs=True)
+
+
+ENGINES = {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}
 
 
 def ncnn_engine(folder: str) -> Callable[[], object]:
@@ -110,13 +114,16 @@ def ncnn_runs(folder: str) -> bool:
     return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, check=False).returncode == 0
 
 
+def beside_the_fastest(work: str, own: float, others: dict[str, float], target: float | None) -> Row:
+    (peer, seconds), *slower = sorted(others.items(), key=lambda item: item[1])
+    beaten = ", ".join(f"{other} {time / own:.2f}x" for other, time in slower)
+    return Row(work, f"{peer} ({beaten})", own, seconds, target)
+
+
 def networks() -> Iterator[Row]:
     for name, target in TARGETS.items():
         with tempfile.TemporaryDirectory(dir=".") as folder:
             processes.seconds_to_finish(f"import networks; networks.write_model({name!r}, {folder!r})")
-            peers = {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}
-            peers |= {"ncnn": ncnn_engine} if ncnn_runs(folder) else {}
+            peers = ENGINES | ({"ncnn": ncnn_engine} if ncnn_runs(folder) else {})
             own, *others = race([partial(setup, folder) for setup in (ours, *peers.values())])
-        (seconds, peer), *slower = sorted(zip(others, peers, strict=True))
-        beaten = ", ".join(f"{other} {time / own:.2f}x" for time, other in slower)
-        yield Row(name, f"{peer} ({beaten})", own, seconds, target)
+        yield beside_the_fastest(name, own, dict(zip(peers, others, strict=True)), target)

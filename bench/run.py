@@ -11,6 +11,7 @@ from pathlib import Path
 import conversions
 import files
 import models
+import narrow
 import networks
 import running
 import serving
@@ -22,6 +23,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         networks.networks,
+        narrow.narrow,
         conversions.packing,
         conversions.families,
         serving.serving,

@@ -15,6 +15,8 @@ class NarrowLayer(Routine): ...
 
 @final
 class NarrowConvolution(NarrowLayer):
+    @property
+    def uses_amx(self) -> bool: ...
     def __new__(
         cls,
         channels: Shape,

@@ -50,6 +50,7 @@ cdef extern from "narrow.h" namespace "narrow" nogil:
         Stage head
         Stage tail
     void survey "FOR_THIS_CPU(narrow::survey)"(const int8_t*, int64_t panels, int64_t words, char* result, int threads)
+    bint suits_amx(const Layer&)
     int64_t convolution_scratch "FOR_THIS_CPU(narrow::convolution_scratch)"(const Layer&, int threads)
     void convolve "FOR_THIS_CPU(narrow::convolve)"(const Layer&, char** arguments, char* scratch, int threads)
     int64_t depthwise_scratch(int64_t channels)
@@ -129,6 +130,10 @@ cdef class NarrowConvolution(NarrowLayer):
         self.declare(groups * outputs * has_weight_zeros, False)
         self.declare_result(finishing, positions, result)
         self.scratch_size = convolution_scratch(self.layer, self.threads)
+
+    @property
+    def uses_amx(self):
+        return suits_amx(self.layer)
 
     cdef int run(self, void** pointers, char* scratch) noexcept nogil:
         convolve(self.layer, <char**>pointers, scratch, self.threads)

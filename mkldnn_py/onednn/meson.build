@@ -26,7 +26,9 @@ foreach name, files : {'loops': ['loops'], 'along_axis': ['along_axis', 'pooling
   endforeach
   built = []
   foreach lanes, flags : widths
-    built += static_library(name + lanes, sources, dependencies: libraries, override_options: simd_options,
+    widest_only = name == 'narrow' and lanes == '16' ? ['native/simd/narrow_amx.cpp'] : []
+    built += static_library(name + lanes, sources + widest_only,
+      dependencies: libraries, override_options: simd_options,
       cpp_args: ['-DLANES=' + lanes, '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast'] + flags)
   endforeach
   simd += {name: built}

@@ -42,7 +42,7 @@ def exact_convolution(x, weight, group, strides, dilations, pads):
 
 def kernels(steps):
     assert not any(step.in_numpy for step in steps)
-    return [kernel for step in steps for kernel in step.kernel.split(" + ") if ":" in kernel]
+    return [kernel.removesuffix(":amx") for step in steps for kernel in step.kernel.split(" + ") if ":" in kernel]
 
 
 @settings(max_examples=120)
@@ -70,6 +70,14 @@ def test_integer_products_are_exact_past_what_floats_hold(rng, depth, is_constan
     m = Model()
     y = m.MatMulInteger(m.input(x), weight if is_constant else m.input(weight), np.uint8(1), np.int8(-3))
     assert kernels(m.check(y)[1]) == ["int8:product"] * is_constant
+
+
+@pytest.mark.parametrize(("rows", "depth", "outputs"), [(4, 16, 1), (33, 64, 65), (530, 132, 90), (70, 20000, 130)])
+def test_amx_multiplies_where_the_cpu_has_it(rng, rows, depth, outputs):
+    m, x, weight = Model(), random_bytes(rng, (rows, depth), "uint8"), random_bytes(rng, (depth, outputs), "int8")
+    expected = ((x - 3.0) @ (weight + 2.0)).astype(np.int32)
+    [step] = m.check(m.known("MatMulInteger", expected, m.input(x), weight, np.uint8(3), np.int8(-2)))[1]
+    assert step.kernel.endswith(":amx") == ("amx" in mk.info()["isa"])
 
 
 class Quantized(Model):

@@ -174,7 +174,7 @@ def _layer(
     survey = data if is_bfloat else narrow.survey(weight, data)
     kernel = f"{'bf16' if is_bfloat else 'int8'}:{'direct' if math.prod(weight.shape[2:]) > 1 else 'product'}"
     b.run(
-        kernel,
+        f"{kernel}:amx" if routine.uses_amx else kernel,
         routine,
         x,
         Buffer(data.nbytes, data),

@@ -16,8 +16,10 @@ inline bool has(dnnl_cpu_isa_t wanted) noexcept {
 #endif
 }
 
-inline bool has_vnni() noexcept { return has(dnnl_cpu_isa_avx512_core_vnni); }
+inline bool has_vnni() noexcept { return has(dnnl_cpu_isa_avx512_core_vnni) || has(dnnl_cpu_isa_avx2_vnni); }
 inline bool has_bfloat() noexcept { return has(dnnl_cpu_isa_avx512_core_bf16); }
+// oneDNN asks the system for AMX's registers, and does not count on them if it is refused.
+inline bool has_amx() noexcept { return has(dnnl_cpu_isa_avx512_core_amx); }
 
 // The widest vectors that may be used.
 inline int lanes() noexcept {

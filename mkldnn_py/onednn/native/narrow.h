@@ -51,15 +51,42 @@ int64_t convolution_scratch(const Layer &layer, int threads) noexcept;
 template <int Lanes>
 void convolve(const Layer &layer, char *const *arguments, char *scratch, int threads) noexcept;
 
+// `convolve` passes these layers on. With fewer rows or words, most of each matrix would be padding.
+inline bool suits_amx(const Layer &layer) noexcept {
+    return cpu::has_amx() && layer.shape.rows() >= 4 && layer.shape.taps() * layer.shape.inputs >= 4;
+}
+int64_t amx_scratch(const Layer &layer, int threads) noexcept;
+void convolve_on_amx(const Layer &layer, char *const *arguments, char *scratch, int threads) noexcept;
+
 // Its weights are float panels, less their zero points. So that floats hold the sums exactly, it has at most 258 taps.
 constexpr int64_t depthwise_scratch(int64_t channels) { return (channels + 15) / 16 * 16 * 8 * 4; }  // for each thread
 template <int Lanes>
 void convolve_depthwise(const Layer &layer, char *const *arguments, char *scratch, int threads) noexcept;
 
-// Takes a block of sums, whose rows lie `stride` floats apart and have whole vectors, to its place in the result.
+struct Sums {
+    float *start;
+    int64_t stride;  // between rows, which have whole vectors
+    bool are_integers;
+};
+
+// Asks for the lines that finishing a block will touch, which then arrive while its sums are made.
+inline void fetch_ends(const Layer &layer, char *const *arguments, int64_t row, int64_t rows, int64_t column,
+                       int64_t columns) noexcept {
+    const auto fetch = [&](int argument, Type type, int64_t stride) {
+        const char *start = arguments[argument] + (row * stride + column) * size_of(type);
+        for (int64_t each = 0; each < rows; ++each)
+            for (int64_t at = 0; at < columns * size_of(type); at += 64)
+                __builtin_prefetch(start + each * stride * size_of(type) + at);
+    };
+    fetch(kResult, layer.last().result_type, layer.shape.result_stride);
+    if (layer.head.residual != kNone)
+        fetch(layer.head.residual, layer.head.residual_type, layer.shape.groups * layer.shape.outputs);
+}
+
+// Takes a block of sums to its place in the result.
 template <int Lanes>
-void finish(const Layer &layer, char *const *arguments, float *sums, int64_t stride, int64_t row, int64_t rows,
-            int64_t column, int64_t columns) noexcept;
+void finish(const Layer &layer, char *const *arguments, Sums sums, int64_t row, int64_t rows, int64_t column,
+            int64_t columns) noexcept;
 
 // ONNX's DynamicQuantizeLinear. A NaN or an infinity makes the scale NaN.
 template <int Lanes>

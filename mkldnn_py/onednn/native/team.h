@@ -59,4 +59,15 @@ void share_and_help(int64_t count, int64_t bytes, int threads, Work work) {
     if (omp_get_thread_num() < busy) run(omp_get_thread_num());
 }
 
+struct Place {
+    int64_t row, column;
+};
+
+// Items go through each part of a grid's columns, then each row, then each column in that part.
+inline Place locate(int64_t item, int64_t rows, int64_t columns, int64_t parts) {
+    const int64_t part = ((item / rows + 1) * parts - 1) / columns;
+    const int64_t first = part * columns / parts, count = (part + 1) * columns / parts - first;
+    return {(item - first * rows) / count, first + (item - first * rows) % count};
+}
+
 }  // namespace team

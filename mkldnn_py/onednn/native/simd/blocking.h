@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../panels.h"
+#include "../team.h"
 #include "tile.h"
 #include "vector.h"
 
@@ -46,13 +47,7 @@ struct Blocking {
         thread_bytes = table_bytes + most_tiles * kRows * kColumns * 4;
     }
 
-    // Items go through each part of the columns, then each block of rows, then each block of columns in that part.
-    void locate(int64_t item, int64_t &row_block, int64_t &column_block) const {
-        const int64_t part = ((item / row_blocks + 1) * column_parts - 1) / column_blocks;
-        const int64_t first = part * column_blocks / column_parts,
-                      count = (part + 1) * column_blocks / column_parts - first;
-        row_block = (item - first * row_blocks) / count, column_block = first + (item - first * row_blocks) % count;
-    }
+    team::Place locate(int64_t item) const { return team::locate(item, row_blocks, column_blocks, column_parts); }
 
     int64_t first_row(int64_t row_block) const { return row_block * tiles / row_blocks * kRows; }
 };

@@ -39,9 +39,8 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
         float *partial = reinterpret_cast<float *>(own + blocking.table_bytes);
         int64_t listed = -1;
         for (int64_t item; (item = next()) >= 0;) {
-            int64_t row_block, column_block, next_row_block, next_column_block;
-            blocking.locate(item, row_block, column_block);
-            blocking.locate(std::min(item + 1, items - 1), next_row_block, next_column_block);
+            const auto [row_block, column_block] = blocking.locate(item);
+            const int64_t next_column_block = blocking.locate(std::min(item + 1, items - 1)).column;
             const int64_t first = blocking.first_row(row_block);
             const int64_t rows = std::min(blocking.first_row(row_block + 1), layer.rows()) - first;
             if (std::exchange(listed, row_block) != row_block)

@@ -37,40 +37,28 @@ const uint8_t *flags_of(const uint8_t *flags, int64_t panels, int64_t words, uin
 void start_with_weight_zeros(tile::Tile &part, const uint32_t *start, const int8_t *zeros, uint32_t source_zero) {
     for (int row = 0; row < part.rows; ++row) {
         uint32_t total = -source_zero * uint32_t(4 * part.segments * part.depth), starts[kColumns] = {};
-        for (int64_t segment = 0; segment < part.segments; ++segment) {
-            const auto *bytes = reinterpret_cast<const uint8_t *>(part.left[segment * kRows + row] + part.left_offset);
-#pragma omp simd reduction(+ : total)
-            for (int64_t k = 0; k < 4 * part.depth; ++k) total += bytes[k];
-        }
+        for (int64_t segment = 0; segment < part.segments; ++segment)
+            total += sum_of_bytes(part.left[segment * kRows + row] + part.left_offset, 4 * part.depth);
         for (int column = 0; column < part.columns; ++column) starts[column] = start[column] - zeros[column] * total;
         std::memcpy(part.result + row * kColumns, starts, sizeof starts);
     }
     part.start = part.result, part.start_stride = kColumns;
 }
 
-// Asks for the lines that finishing a tile will touch, which then arrive while its sums are made.
-void fetch_ends(const Layer &layer, char *const *arguments, int64_t row, int64_t column, const tile::Tile &part) {
-    const auto fetch = [&](int argument, Type type, int64_t stride) {
-        const char *start = arguments[argument] + (row * stride + column) * size_of(type);
-        for (int each = 0; each < part.rows; ++each)
-            for (int at = 0; at < part.columns * size_of(type); at += 64)
-                __builtin_prefetch(start + each * stride * size_of(type) + at);
-    };
-    fetch(kResult, layer.last().result_type, layer.shape.result_stride);
-    if (layer.head.residual != kNone)
-        fetch(layer.head.residual, layer.head.residual_type, layer.shape.groups * layer.shape.outputs);
-}
-
 }  // namespace
 
 template <int Lanes>
 int64_t convolution_scratch(const Layer &layer, int threads) noexcept {
+    if constexpr (Lanes == 16)
+        if (suits_amx(layer)) return amx_scratch(layer, threads);
     const Blocking blocking(layer.shape, threads);
     return blocking.zeros_bytes + threads * thread_bytes(layer.shape, blocking);
 }
 
 template <int Lanes>
 void convolve(const Layer &layer, char *const *arguments, char *scratch, int threads) noexcept {
+    if constexpr (Lanes == 16)
+        if (suits_amx(layer)) return convolve_on_amx(layer, arguments, scratch, threads);
     const panels::Layer &shape = layer.shape;
     const Blocking blocking(shape, threads);
     const int64_t items = blocking.row_blocks * blocking.column_blocks, words = words_of(shape);
@@ -82,7 +70,6 @@ void convolve(const Layer &layer, char *const *arguments, char *scratch, int thr
     const auto *weights = reinterpret_cast<const float *>(arguments[kWeights]);
     const auto *weight_sums = reinterpret_cast<const uint32_t *>(arguments[kSurvey]);
     const uint32_t source_zero = layer.is_bfloat ? 0 : uint8_t(*arguments[kSourceZero]);
-    const bool keeps_integers = layer.head.result_type == kInteger;
     std::memset(scratch, source_zero, blocking.zeros_bytes);
     const double work = double(shape.rows() + 8) * words * shape.groups * panels_in_group * kPanel;
     team::share_and_help(items, int64_t(std::min(work / 2, 1e15)), threads, [&](int thread, auto next) {
@@ -92,9 +79,8 @@ void convolve(const Layer &layer, char *const *arguments, char *scratch, int thr
         uint8_t *joined_flags = reinterpret_cast<uint8_t *>(own + blocking.table_bytes + kSumsBytes);
         int64_t listed = -1;
         for (int64_t item; (item = next()) >= 0;) {
-            int64_t row_block, column_block, next_row_block, next_column_block;
-            blocking.locate(item, row_block, column_block);
-            blocking.locate(std::min(item + 1, items - 1), next_row_block, next_column_block);
+            const auto [row_block, column_block] = blocking.locate(item);
+            const int64_t next_column_block = blocking.locate(std::min(item + 1, items - 1)).column;
             const int64_t first = blocking.first_row(row_block);
             const int64_t rows = std::min(blocking.first_row(row_block + 1), shape.rows()) - first;
             if (std::exchange(listed, row_block) != row_block)
@@ -127,10 +113,11 @@ void convolve(const Layer &layer, char *const *arguments, char *scratch, int thr
                     start_with_weight_zeros(part, start, reinterpret_cast<int8_t *>(arguments[kWeightZeros]) + column,
                                             source_zero);
                 lookahead.assign(part);
-                fetch_ends(layer, arguments, first + row, column, part);
-                by_rows[part.rows - 1](part, flags, keeps_integers);
+                fetch_ends(layer, arguments, first + row, part.rows, column, part.columns);
+                by_rows[part.rows - 1](part, flags);
                 if ((row += part.rows) == rows || row - done >= kFinishedRows) {
-                    finish<kLanes>(layer, arguments, sums, kColumns, first + done, row - done, column, part.columns);
+                    finish<kLanes>(layer, arguments, {sums, kColumns, !layer.is_bfloat}, first + done, row - done,
+                                   column, part.columns);
                     done = row;
                 }
             }

@@ -32,7 +32,7 @@ struct ByteEnds {
             store(ends.sums + position * stride + channel, keeps_integers ? Vec(__builtin_convertvector(sum, Bits)) : sum);
         }
         ALWAYS_INLINE void end(int count) const {
-            finish<kLanes>(*ends.layer, ends.arguments, ends.sums, stride, row, count, 0, channels);
+            finish<kLanes>(*ends.layer, ends.arguments, {ends.sums, stride, keeps_integers}, row, count, 0, channels);
         }
     };
 };

@@ -12,8 +12,8 @@ template <Type T>
 using Element = std::conditional_t<T == kByte, uint8_t, std::conditional_t<T == kBfloat, uint16_t, float>>;
 
 struct Block {
-    const float *sums;
-    int64_t stride, rows, column, columns;
+    Sums sums;
+    int64_t rows, column, columns;
     const char *residual;
     int64_t residual_stride;
     char *result;
@@ -35,7 +35,8 @@ void apply(const Stage &given, char *const *arguments, const Block &place) {
         const Vec scale = first * (!scales ? splat(1) : stage.scale_step ? load(scales + channel, lanes) : splat(*scales));
         const Vec shift = shifts ? first * load(shifts + channel, lanes) : Vec{};
         for (int64_t row = 0; row < block.rows; ++row) {
-            Vec value = load(block.sums + row * block.stride + at) * scale + shift;
+            const Vec sum = load(block.sums.start + row * block.sums.stride + at);
+            Vec value = (block.sums.are_integers ? __builtin_convertvector(Bits(sum), Vec) : sum) * scale + shift;
             if constexpr (Requantizes) {
                 value = at_most(at_least(value, splat(stage.inner.low)), splat(stage.inner.high));
                 value = (value + kRounder - kRounder) * inner_scale;
@@ -72,21 +73,21 @@ void run_stage(const Stage &stage, char *const *arguments, const Block &block) {
 }  // namespace
 
 template <int Lanes>
-void finish(const Layer &layer, char *const *arguments, float *sums, int64_t stride, int64_t row, int64_t rows,
-            int64_t column, int64_t columns) noexcept {
+void finish(const Layer &layer, char *const *arguments, Sums sums, int64_t row, int64_t rows, int64_t column,
+            int64_t columns) noexcept {
     const panels::Layer &shape = layer.shape;
     const Stage &head = layer.head, &last = layer.last();
-    const int64_t channels = shape.groups * shape.outputs;
+    const int64_t channels = shape.groups * shape.outputs, stride = sums.stride;
     char *const result = arguments[kResult] + (row * shape.result_stride + column) * size_of(last.result_type);
     if (last.result_type == kInteger) {
         for (int64_t each = 0; each < rows; ++each)
-            std::memcpy(result + 4 * each * shape.result_stride, sums + each * stride, 4 * columns);
+            std::memcpy(result + 4 * each * shape.result_stride, sums.start + each * stride, 4 * columns);
         return;
     }
-    Block block = {sums, stride, rows, column, columns, nullptr, channels, reinterpret_cast<char *>(sums), stride};
+    Block block = {sums, rows, column, columns, nullptr, channels, reinterpret_cast<char *>(sums.start), stride};
     if (head.residual != kNone)
         block.residual = arguments[head.residual] + (row * channels + column) * size_of(head.residual_type);
-    if (shape.epilogue.count) run_stage(head, arguments, block);
+    if (shape.epilogue.count) run_stage(head, arguments, block), block.sums.are_integers = false;
     for (int index = 0; index < shape.epilogue.count; ++index) {
         const panels::Step &step = shape.epilogue.steps[index];
         const int64_t offset = 4 * (row * step.row_stride + column * step.column_stride);
@@ -98,7 +99,6 @@ void finish(const Layer &layer, char *const *arguments, float *sums, int64_t str
     run_stage(last, arguments, block);
 }
 
-template void finish<LANES>(const Layer &, char *const *, float *, int64_t, int64_t, int64_t, int64_t,
-                            int64_t) noexcept;
+template void finish<LANES>(const Layer &, char *const *, Sums, int64_t, int64_t, int64_t, int64_t) noexcept;
 
 }  // namespace narrow

@@ -17,7 +17,6 @@ using UnsignedShorts = uint16_t __attribute__((vector_size(4 * kLanes)));
 // Each way to multiply adds to `sum` the products of the words `x` and `w`. It may need two passes over a word, in each
 // of which `of_weight` and `of_source` give what takes part.
 struct OnePass {
-    static constexpr bool kIsInteger = true;
     static ALWAYS_INLINE bool needs_two(const uint8_t *) { return false; }
     static ALWAYS_INLINE Words of_weight(Words w, int) { return w; }
     static ALWAYS_INLINE Words of_source(Words x, int) { return x; }
@@ -50,20 +49,24 @@ struct BytePairs : OnePass {
 #endif
 
 struct WidenedBfloats {
-    static constexpr bool kIsInteger = false;
     static ALWAYS_INLINE bool needs_two(const uint8_t *) { return true; }
     static ALWAYS_INLINE Words of_weight(Words w, int pass) { return pass ? w & 0xffff0000 : w << 16; }
     static ALWAYS_INLINE Words of_source(Words x, int pass) { return of_weight(x, pass); }
     static ALWAYS_INLINE void add(Words &sum, Words x, Words w) { sum = Words(Vec(sum) + Vec(x) * Vec(w)); }
 };
 
-#if LANES == 16
+#if LANES == 8
+struct Vnni : OnePass {
+    static ALWAYS_INLINE void add(Words &sum, Words x, Words w) {
+        asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(w));
+    }
+};
+#elif LANES == 16
 struct Vnni : OnePass {
     static ALWAYS_INLINE void add(Words &sum, Words x, Words w) { asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w)); }
 };
 
 struct NativeBfloats : OnePass {
-    static constexpr bool kIsInteger = false;
     static ALWAYS_INLINE void add(Words &sum, Words x, Words w) { asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w)); }
 };
 #endif
@@ -72,9 +75,9 @@ constexpr int kVectorsPerPanel = tile::kPanel / kLanes, kMostPanels = tile::kCol
 
 #define EACH_SUM UNROLLED for (int row = 0; row < Rows; ++row) UNROLLED for (int v = 0; v < kVectors; ++v)
 
-// It fills whole panels of its result, whose rows are kColumns apart. Integer sums become floats unless it `keeps` them.
+// It fills whole panels of its result, whose rows are kColumns apart.
 template <class Product, int Rows, int Panels>
-void multiply(const tile::Tile &tile, const uint8_t *flags, bool keeps) {
+void multiply(const tile::Tile &tile, const uint8_t *flags) {
     constexpr int kVectors = Panels * kVectorsPerPanel;
     Words sums[Rows][kVectors];
     EACH_SUM sums[row][v] = Words(load(tile.start + row * tile.start_stride + v * kLanes));
@@ -112,14 +115,13 @@ void multiply(const tile::Tile &tile, const uint8_t *flags, bool keeps) {
             panels += tile::kPanel, ahead += ahead_step;
         } while (++k != end);
     }
-    if (Product::kIsInteger && !keeps) EACH_SUM sums[row][v] = Words(__builtin_convertvector(Bits(sums[row][v]), Vec));
     float *const result = tile.result;
     EACH_SUM store(result + row * tile::kColumns + v * kLanes, Vec(sums[row][v]));
 }
 
 #undef EACH_SUM
 
-using Multiply = void (*)(const tile::Tile &, const uint8_t *flags, bool keeps);
+using Multiply = void (*)(const tile::Tile &, const uint8_t *flags);
 
 template <class Product, int... Index>
 constexpr std::array<Multiply, sizeof...(Index)> all_sizes(std::integer_sequence<int, Index...>) {
@@ -133,8 +135,10 @@ constexpr auto kBySize = all_sizes<Product>(std::make_integer_sequence<int, tile
 inline const Multiply *tiles_for(bool is_bfloat, int64_t panels) {
     const int64_t first = (panels - 1) * tile::kRows;
 #if LANES == 16
-    if (is_bfloat ? cpu::has_bfloat() : cpu::has_vnni())
-        return &(is_bfloat ? kBySize<NativeBfloats> : kBySize<Vnni>)[first];
+    if (is_bfloat && cpu::has_bfloat()) return &kBySize<NativeBfloats>[first];
+#endif
+#if LANES >= 8
+    if (!is_bfloat && cpu::has_vnni()) return &kBySize<Vnni>[first];
 #endif
     return &(is_bfloat ? kBySize<WidenedBfloats> : kBySize<BytePairs>)[first];
 }

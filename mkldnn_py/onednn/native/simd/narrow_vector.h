@@ -78,4 +78,11 @@ ALWAYS_INLINE void store(uint16_t *to, Vec value, int64_t count) {
     store_narrow(to, __builtin_convertvector((value == value ? rounded : bits | 1 << 22) >> 16, LaneHalves), count);
 }
 
+inline uint32_t sum_of_bytes(const void *start, int64_t count) {
+    uint32_t total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int64_t k = 0; k < count; ++k) total += static_cast<const uint8_t *>(start)[k];
+    return total;
+}
+
 }  // namespace
