@@ -45,5 +45,7 @@ def narrow() -> Iterator[Row]:
             yield Row(f"int8 {name}", "our f32 without Winograd", own, direct, 1.7 if is_resnet else None)
             if has_instructions_for("bfloat16"):
                 os.replace(f"{folder}/float.onnx", f"{folder}/model.onnx")
-                times = race([partial(networks.ours, folder, "bf16.net"), partial(networks.open_vino, folder, "bf16")], 31)
+                times = race(
+                    [partial(networks.ours, folder, "bf16.net"), partial(networks.open_vino, folder, "bf16")], 31
+                )
                 yield Row(f"bf16 {name}", "OpenVINO in bf16", *times, 1 if is_resnet else None)

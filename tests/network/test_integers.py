@@ -23,8 +23,9 @@ def random_bytes(rng, shape, dtype):
 def random_geometry(rng):
     """Return the shapes of an input and a weight, and the attributes."""
     rank, groups = int(rng.choice([1, 2, 2, 3])), int(rng.choice([1, 1, 1, 2, 19]))
-    inputs, outputs = (int(rng.choice([1, 3, 4, 7, 16, 33, 70][: 7 if groups < 9 else 2])) for _ in range(2))
+    inputs, outputs = (int(rng.choice([1, 3, 4, 7, 16, 32, 33, 64, 70][: 9 if groups < 9 else 2])) for _ in range(2))
     kernel, strides, dilations = (rng.integers(1, high, rank) for high in (4, 3, 3))
+    strides = strides if rng.integers(2) else np.ones_like(strides)
     sizes = (kernel - 1) * dilations + rng.integers(1, [30, 12, 4][rank - 1], rank)
     pads = rng.integers(0, 3, 2 * rank) * rng.integers(2)
     attributes = {"group": groups, "strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}

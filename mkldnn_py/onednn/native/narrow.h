@@ -69,20 +69,6 @@ struct Sums {
     bool are_integers;
 };
 
-// Asks for the lines that finishing a block will touch, which then arrive while its sums are made.
-inline void fetch_ends(const Layer &layer, char *const *arguments, int64_t row, int64_t rows, int64_t column,
-                       int64_t columns) noexcept {
-    const auto fetch = [&](int argument, Type type, int64_t stride) {
-        const char *start = arguments[argument] + (row * stride + column) * size_of(type);
-        for (int64_t each = 0; each < rows; ++each)
-            for (int64_t at = 0; at < columns * size_of(type); at += 64)
-                __builtin_prefetch(start + each * stride * size_of(type) + at);
-    };
-    fetch(kResult, layer.last().result_type, layer.shape.result_stride);
-    if (layer.head.residual != kNone)
-        fetch(layer.head.residual, layer.head.residual_type, layer.shape.groups * layer.shape.outputs);
-}
-
 // Takes a block of sums to its place in the result.
 template <int Lanes>
 void finish(const Layer &layer, char *const *arguments, Sums sums, int64_t row, int64_t rows, int64_t column,

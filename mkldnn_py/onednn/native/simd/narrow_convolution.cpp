@@ -45,6 +45,20 @@ void start_with_weight_zeros(tile::Tile &part, const uint32_t *start, const int8
     part.start = part.result, part.start_stride = kColumns;
 }
 
+// Asks for the lines that finishing a block will touch, which then arrive while its sums are made.
+void fetch_ends(const Layer &layer, char *const *arguments, int64_t row, int64_t rows, int64_t column,
+                int64_t columns) {
+    const auto fetch = [&](int argument, Type type, int64_t stride) {
+        const char *start = arguments[argument] + (row * stride + column) * size_of(type);
+        for (int64_t each = 0; each < rows; ++each)
+            for (int64_t at = 0; at < columns * size_of(type); at += 64)
+                __builtin_prefetch(start + each * stride * size_of(type) + at);
+    };
+    fetch(kResult, layer.last().result_type, layer.shape.result_stride);
+    if (layer.head.residual != kNone)
+        fetch(layer.head.residual, layer.head.residual_type, layer.shape.groups * layer.shape.outputs);
+}
+
 }  // namespace
 
 template <int Lanes>
@@ -101,7 +115,8 @@ void convolve(const Layer &layer, char *const *arguments, char *scratch, int thr
             uint32_t start[kColumns] = {};
             if (!layer.is_bfloat) {
                 for (int64_t k = 0; k < count * kPanel; ++k) start[k] = -source_zero * weight_sums[panel * kPanel + k];
-                const auto *all = reinterpret_cast<const uint8_t *>(weight_sums + shape.groups * panels_in_group * kPanel);
+                const auto *all =
+                    reinterpret_cast<const uint8_t *>(weight_sums + shape.groups * panels_in_group * kPanel);
                 flags = flags_of(all + panel * words, count, words, joined_flags);
             }
             const float *coming = weights + first_panel(next_column_block) * panel_stride;

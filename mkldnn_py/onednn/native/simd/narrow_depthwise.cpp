@@ -29,7 +29,8 @@ struct ByteEnds {
 
         ALWAYS_INLINE Vec start(int64_t, int64_t) const { return Vec{}; }
         ALWAYS_INLINE void put(int position, int64_t channel, int64_t, Vec sum) const {
-            store(ends.sums + position * stride + channel, keeps_integers ? Vec(__builtin_convertvector(sum, Bits)) : sum);
+            store(ends.sums + position * stride + channel,
+                  keeps_integers ? Vec(__builtin_convertvector(sum, Bits)) : sum);
         }
         ALWAYS_INLINE void end(int count) const {
             finish<kLanes>(*ends.layer, ends.arguments, {ends.sums, stride, keeps_integers}, row, count, 0, channels);

@@ -20,10 +20,22 @@ struct Block {
     int64_t result_stride;
 };
 
+// The instruction takes subnormal numbers for 0, as those that multiply bfloat16 do.
+ALWAYS_INLINE void store_bfloats(uint16_t *to, Vec value, int64_t lanes, [[maybe_unused]] bool has_instruction) {
+#if LANES == 16
+    if (LaneHalves halves; has_instruction) {
+        asm volatile("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(value));
+        return store_narrow(to, halves, lanes);
+    }
+#endif
+    store(to, value, lanes);
+}
+
 template <bool Requantizes, Type Residual, Type Result>
 void apply(const Stage &given, char *const *arguments, const Block &place) {
     const Stage stage = given;  // copies, which stores of bytes cannot alias
     const Block block = place;
+    const bool has_bfloat = cpu::has_bfloat();
     const auto *scales = reinterpret_cast<const float *>(stage.scale == kNone ? nullptr : arguments[stage.scale]);
     const auto *shifts = reinterpret_cast<const float *>(stage.shift == kNone ? nullptr : arguments[stage.shift]);
     // The last multiplication is folded into those before it.
@@ -32,7 +44,9 @@ void apply(const Stage &given, char *const *arguments, const Block &place) {
     const float residual_scale = stage.residual_scale * stage.outer.inverse;
     each_vector(block.columns, [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
         const int64_t channel = block.column + at;
-        const Vec scale = first * (!scales ? splat(1) : stage.scale_step ? load(scales + channel, lanes) : splat(*scales));
+        const Vec scale = first * (!scales            ? splat(1)
+                                   : stage.scale_step ? load(scales + channel, lanes)
+                                                      : splat(*scales));
         const Vec shift = shifts ? first * load(shifts + channel, lanes) : Vec{};
         for (int64_t row = 0; row < block.rows; ++row) {
             const Vec sum = load(block.sums.start + row * block.sums.stride + at);
@@ -50,6 +64,8 @@ void apply(const Stage &given, char *const *arguments, const Block &place) {
             auto *to = reinterpret_cast<Element<Result> *>(block.result) + row * block.result_stride + at;
             if constexpr (Result == kByte)
                 store(to, value, stage.zero, lanes);
+            else if constexpr (Result == kBfloat)
+                store_bfloats(to, value, lanes, has_bfloat);
             else
                 store(to, value, lanes);
         }
@@ -91,7 +107,8 @@ void finish(const Layer &layer, char *const *arguments, Sums sums, int64_t row, 
     for (int index = 0; index < shape.epilogue.count; ++index) {
         const panels::Step &step = shape.epilogue.steps[index];
         const int64_t offset = 4 * (row * step.row_stride + column * step.column_stride);
-        char *const arrays[] = {block.result, block.result, step.operand == kNone ? nullptr : arguments[step.operand] + offset};
+        char *const arrays[] = {block.result, block.result,
+                                step.operand == kNone ? nullptr : arguments[step.operand] + offset};
         step.loop(arrays, {columns, {4, 4, 4 * step.column_stride}},
                   {rows, {4 * stride, 4 * stride, 4 * step.row_stride}}, step.parameters);
     }

@@ -27,7 +27,8 @@ struct BytePairs : OnePass {  // one product fits in 16 bits
     static ALWAYS_INLINE void add(Words &sum, Words x, Words w) {
         const Shorts even = Shorts(UnsignedShorts(x) & 255) * (Shorts(UnsignedShorts(w) << 8) >> 8);
         const Shorts odd = Shorts(UnsignedShorts(x) >> 8) * (Shorts(w) >> 8);
-        sum += Words((Bits(Words(even) << 16) >> 16) + (Bits(even) >> 16) + (Bits(Words(odd) << 16) >> 16) + (Bits(odd) >> 16));
+        sum += Words((Bits(Words(even) << 16) >> 16) + (Bits(even) >> 16) + (Bits(Words(odd) << 16) >> 16) +
+                     (Bits(odd) >> 16));
     }
 };
 #else
@@ -63,11 +64,15 @@ struct Vnni : OnePass {
 };
 #elif LANES == 16
 struct Vnni : OnePass {
-    static ALWAYS_INLINE void add(Words &sum, Words x, Words w) { asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w)); }
+    static ALWAYS_INLINE void add(Words &sum, Words x, Words w) {
+        asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+    }
 };
 
 struct NativeBfloats : OnePass {
-    static ALWAYS_INLINE void add(Words &sum, Words x, Words w) { asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w)); }
+    static ALWAYS_INLINE void add(Words &sum, Words x, Words w) {
+        asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+    }
 };
 #endif
 

@@ -41,8 +41,9 @@ ALWAYS_INLINE Vec load(const uint8_t *from, int64_t count) {
 #if LANES == 16
     const Bits wide = Bits(_mm512_cvtepu8_epi32(__m128i(bytes)));
 #elif LANES == 8
-    const Bits wide = Bits(_mm256_cvtepu8_epi32(count >= kLanes ? _mm_loadl_epi64(reinterpret_cast<const __m128i *>(from))
-                                                                : _mm_cvtsi64_si128(int64_t(bytes))));
+    const Bits wide =
+        Bits(_mm256_cvtepu8_epi32(count >= kLanes ? _mm_loadl_epi64(reinterpret_cast<const __m128i *>(from))
+                                                  : _mm_cvtsi64_si128(int64_t(bytes))));
 #else
     const Bits wide = __builtin_convertvector(bytes, Bits);
 #endif
@@ -65,7 +66,8 @@ ALWAYS_INLINE void store(uint8_t *to, Vec value, uint32_t zero, int64_t count) {
     const Words wide = Words(value + kRounder) + zero;
 #if LANES == 8
     const __m256i in_halves = _mm256_shuffle_epi8(__m256i(wide), _mm256_set1_epi32(0x0c080400));
-    const __m128i joined = _mm256_castsi256_si128(_mm256_permutevar8x32_epi32(in_halves, _mm256_set1_epi64x(4LL << 32)));
+    const __m128i joined =
+        _mm256_castsi256_si128(_mm256_permutevar8x32_epi32(in_halves, _mm256_set1_epi64x(4LL << 32)));
     if (count >= kLanes) return _mm_storel_epi64(reinterpret_cast<__m128i *>(to), joined);
     store_narrow(to, LaneBytes(_mm_cvtsi128_si64(joined)), count);
 #else
