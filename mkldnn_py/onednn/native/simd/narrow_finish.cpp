@@ -31,6 +31,22 @@ ALWAYS_INLINE void store_bfloats(uint16_t *to, Vec value, int64_t lanes, [[maybe
     store(to, value, lanes);
 }
 
+#if LANES == 16
+// Four vectors become bytes in fewer steps together than one by one.
+ALWAYS_INLINE void store_line(uint8_t *to, const Vec (&values)[4], int zero) {
+    const auto shorts = [&](int v) {
+        const __m512i rounded = _mm512_packs_epi32(_mm512_cvtps_epi32(values[v]), _mm512_cvtps_epi32(values[v + 1]));
+        return _mm512_add_epi16(rounded, _mm512_set1_epi16(int16_t(zero)));
+    };
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    _mm512_storeu_si512(to, _mm512_permutexvar_epi32(order, _mm512_packus_epi16(shorts(0), shorts(2))));
+}
+#endif
+
+struct Terms {
+    Vec scale, shift;
+};
+
 template <bool Requantizes, Type Residual, Type Result>
 void apply(const Stage &given, char *const *arguments, const Block &place) {
     const Stage stage = given;  // copies, which stores of bytes cannot alias
@@ -42,26 +58,46 @@ void apply(const Stage &given, char *const *arguments, const Block &place) {
     const float first = Requantizes ? stage.inner.inverse : stage.outer.inverse;
     const float inner_scale = stage.inner_scale * stage.outer.inverse;
     const float residual_scale = stage.residual_scale * stage.outer.inverse;
-    each_vector(block.columns, [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
+    const auto terms_at = [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
         const int64_t channel = block.column + at;
-        const Vec scale = first * (!scales            ? splat(1)
-                                   : stage.scale_step ? load(scales + channel, lanes)
-                                                      : splat(*scales));
-        const Vec shift = shifts ? first * load(shifts + channel, lanes) : Vec{};
+        const Vec scale = !scales ? splat(1) : stage.scale_step ? load(scales + channel, lanes) : splat(*scales);
+        return Terms{first * scale, shifts ? first * load(shifts + channel, lanes) : Vec{}};
+    };
+    const auto value_at = [&](int64_t row, int64_t at, int64_t lanes, Terms terms) __attribute__((always_inline)) {
+        const Vec sum = load(block.sums.start + row * block.sums.stride + at);
+        Vec value =
+            (block.sums.are_integers ? __builtin_convertvector(Bits(sum), Vec) : sum) * terms.scale + terms.shift;
+        if constexpr (Requantizes) {
+            value = at_most(at_least(value, splat(stage.inner.low)), splat(stage.inner.high));
+            value = (value + kRounder - kRounder) * inner_scale;
+        }
+        if constexpr (Residual != kAbsent) {
+            const auto *from = reinterpret_cast<const Element<Residual> *>(block.residual);
+            const Vec term = load(from + row * block.residual_stride + at, lanes);
+            value += (Residual == kByte ? term - stage.residual_zero : term) * residual_scale;
+        }
+        return at_most(at_least(value, splat(stage.outer.low)), splat(stage.outer.high));
+    };
+    auto *const result = reinterpret_cast<Element<Result> *>(block.result);
+    int64_t done = 0;
+#if LANES == 16
+    if constexpr (Result == kByte)
+        for (; done + 4 * kLanes <= block.columns; done += 4 * kLanes) {
+            Terms terms[4];
+            UNROLLED for (int v = 0; v < 4; ++v) terms[v] = terms_at(done + v * kLanes, kLanes);
+            for (int64_t row = 0; row < block.rows; ++row) {
+                Vec values[4];
+                UNROLLED for (int v = 0; v < 4; ++v) values[v] = value_at(row, done + v * kLanes, kLanes, terms[v]);
+                store_line(result + row * block.result_stride + done, values, stage.zero);
+            }
+        }
+#endif
+    each_vector(block.columns - done, [&](int64_t further, int64_t lanes) __attribute__((always_inline)) {
+        const int64_t at = done + further;
+        const Terms terms = terms_at(at, lanes);
         for (int64_t row = 0; row < block.rows; ++row) {
-            const Vec sum = load(block.sums.start + row * block.sums.stride + at);
-            Vec value = (block.sums.are_integers ? __builtin_convertvector(Bits(sum), Vec) : sum) * scale + shift;
-            if constexpr (Requantizes) {
-                value = at_most(at_least(value, splat(stage.inner.low)), splat(stage.inner.high));
-                value = (value + kRounder - kRounder) * inner_scale;
-            }
-            if constexpr (Residual != kAbsent) {
-                const auto *from = reinterpret_cast<const Element<Residual> *>(block.residual);
-                const Vec term = load(from + row * block.residual_stride + at, lanes);
-                value += (Residual == kByte ? term - stage.residual_zero : term) * residual_scale;
-            }
-            value = at_most(at_least(value, splat(stage.outer.low)), splat(stage.outer.high));
-            auto *to = reinterpret_cast<Element<Result> *>(block.result) + row * block.result_stride + at;
+            auto *to = result + row * block.result_stride + at;
+            const Vec value = value_at(row, at, lanes, terms);
             if constexpr (Result == kByte)
                 store(to, value, stage.zero, lanes);
             else if constexpr (Result == kBfloat)
