@@ -83,7 +83,7 @@ class NetworkReport(NamedTuple):
             yield _listed(f"{len(names)} left in float, as {reason}", names)
         if self.two_passes > _NOTABLE_SHARE:
             yield (
-                f"Without VNNI, at least {self.two_passes:.0%} of the int8 weights take two passes, to keep the sums "
+                f"Without VNNI, about {self.two_passes:.0%} of the int8 weights take two passes, to keep the sums "
                 "exact. Weights of 7 bits take one: quantize with reduce_range."
             )
         if self.error is not None:

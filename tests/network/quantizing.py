@@ -27,6 +27,7 @@ def dynamically(source, output, **options):
 def plain_session(path):
     """It computes each op as written, as its fused kernels for u8 by s8 saturate without VNNI."""
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options)
 

@@ -136,9 +136,17 @@ def _compiled_network():
         m.MatMul(m.Concat(rows, m.Slice(rows, [1], [9]), axis=0), VALUES[0, :, 0]), np.ones(2), axis=-1
     )
     attended = m.MatMul(m.Softmax(m.MatMul(rows, m.Transpose(rows)), axis=-1), m.Clip(rows, 0.0))
+    grid = (0.5, np.uint8(3))
+    small = m.QuantizeLinear(x, *grid)
+    for group, weight in ((6, VALUES[:, :1]), (1, np.ones((5, 6, 2, 2)))):
+        small = m.QLinearConv(small, *grid, weight.astype(np.int8), 0.1, np.int8(1), *grid, group=group, pads=[1] * 4)
+    sums = m.MatMulInteger(m.DynamicQuantizeLinear(rows, outputs=3)[0], np.ones((2, 5), np.int8))
     FILE.write_bytes(
         m.proto(
-            m.ReduceMean(attended, [0], keepdims=0), m.ArgMax(m.Split(rows, axis=1, num_outputs=2, outputs=2)[1])
+            small,
+            sums,
+            m.ReduceMean(attended, [0], keepdims=0),
+            m.ArgMax(m.Split(rows, axis=1, num_outputs=2, outputs=2)[1]),
         ).SerializeToString()
     )
     mk.compile_network(FILE, f"{FILE}.net")
