@@ -86,7 +86,7 @@ class CompiledPartition:
         return [Opaque(x, data) if x.layout == "opaque" else logical.view(data, x) for x, data in pairs]
 
 
-def on_bytes(compiled: CompiledPartition, spent: Container[int]) -> _Run:
+def _on_bytes(compiled: CompiledPartition, spent: Container[int]) -> _Run:
     """Return a function from the bytes of each input to those of each output, all in their compiled layouts.
 
     `spent` has the ids of the inputs that came from other partitions and are never read again. A residual among
@@ -177,7 +177,7 @@ class Executable:
             ports = [layouts[x.id] for x in (*partition.inputs, *partition.outputs) if x.id in layouts]
             compiled = CompiledPartition(partition, ports)
             dead = {x.id for x in compiled.inputs if last_readers[x.id] is partition} - outer
-            steps.append(_Stage(compiled, on_bytes(compiled, dead), dead))
+            steps.append(_Stage(compiled, _on_bytes(compiled, dead), dead))
             layouts |= {x.id: x for x in compiled.outputs}
         return self._share.put(key, (steps, layouts))
 

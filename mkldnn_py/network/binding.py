@@ -1,10 +1,12 @@
 """Bind a network to the shapes of its inputs: prepare every step, and join them into native segments."""
 
+import contextlib
 import itertools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,11 +22,15 @@ from mkldnn_py.network.ops.operation import MISTAKES, phantom
 from mkldnn_py.network.passes import attention, identities, narrow_steps, norms, post_ops, scales, softmax
 from mkldnn_py.network.passes.rewriting import Wiring
 from mkldnn_py.network.steps import ARENA, Action, BoundStep, Buffer, Located
-from mkldnn_py.onednn import _memory, _routine
+from mkldnn_py.onednn import _memory, _routine, cache
+from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.views import CHANNELS_LAST, dense
 
 Segment = Callable[..., None]  # takes the arena, the inputs and the outputs
+_T = TypeVar("_T")
+_BYTE = np.dtype(np.uint8)
+_all_arenas: "weakref.WeakSet[Arenas]" = weakref.WeakSet()
 
 
 def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set[str]) -> Wiring:
@@ -83,6 +89,45 @@ class Binding:
             else:
                 segments += itertools.starmap(_in_numpy, run)
         return segments
+
+
+class Bindings(cache.Cache):
+    """The latest bindings of one network, as many as fit in a limit of bytes."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def keep(self, key: Hashable, value: _T, held_bytes: int) -> _T:
+        """Keep a binding, or something that holds one, and return it."""
+        self.capacity = min(max(limits.BINDING_BYTES // (held_bytes + 1), 4), cache.kernels.capacity)
+        return self.put(key, value)
+
+
+class Arenas:
+    """Memory for the values inside calls. Its pages are kept between them, until `clear_cache`: fresh ones are slow."""
+
+    def __init__(self) -> None:
+        self._idle: list[Array] = []
+        _all_arenas.add(self)
+
+    def take(self, size: int) -> Array:
+        """Return an arena that no other call has."""
+        with contextlib.suppress(IndexError):
+            if len(arena := self._idle.pop()) >= size:
+                return arena
+        return _memory.empty((size,), _BYTE)
+
+    def give_back(self, arena: Array) -> None:
+        """Let a later call have it."""
+        self._idle.append(arena)
+
+
+def _free_arenas() -> None:
+    for arenas in list(_all_arenas):
+        arenas._idle.clear()
+
+
+cache.on_clear.append(_free_arenas)
 
 
 def _require_memory(nbytes: int) -> None:

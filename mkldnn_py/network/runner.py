@@ -15,7 +15,7 @@ from mkldnn_py.artifact.files import PathLike
 from mkldnn_py.artifact.reader import verified_meanwhile
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, OutOfRangeError
 from mkldnn_py.network import arguments, checks, stored
-from mkldnn_py.network.binding import Binding, fused_graph
+from mkldnn_py.network.binding import Arenas, Binding, Bindings, fused_graph
 from mkldnn_py.network.blueprint import Port, needed
 from mkldnn_py.network.ops.operation import MISTAKES, is_float, phantom
 from mkldnn_py.network.reports import StepReports, bfloat_cost, describe
@@ -23,7 +23,6 @@ from mkldnn_py.onednn import _memory, _runtime, cache
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
 
-_BYTE = np.dtype(np.uint8)
 _PROFILED_RUNS = 5
 _open: "weakref.WeakSet[Network]" = weakref.WeakSet()
 
@@ -65,8 +64,7 @@ class Network:
         self.inputs, self.outputs = blueprint.inputs, blueprint.outputs
         self._settings = checks.deciding_inputs(blueprint)[0]
         self._floats = [index for index, port in enumerate(self.inputs) if is_float(port.dtype)]
-        self._bindings = cache.Cache(1)
-        self._idle_arenas: list[Array] = []
+        self._bindings, self._arenas = Bindings(), Arenas()
 
     def _bind_usual_shapes(self) -> None:
         expected = self._blueprint.expected
@@ -124,36 +122,30 @@ class Network:
                 if port.name in self._settings and x.size <= limits.SETTING_ELEMENTS
             )
         binding: Binding | None = self._bindings.get(key)
-        return binding or self._bindings.put(key, self._bind(arrays))
+        if binding is None:
+            binding = self._bind(arrays)
+            self._bindings.keep(key, binding, binding.held_bytes)
+        return binding
 
     def _bind(self, arrays: list[Array]) -> Binding:
         given = {port.name: x for port, x in zip(self.inputs, arrays, strict=True)}
         arguments.check_shapes(self.inputs, {name: x.shape for name, x in given.items()})
         try:
-            binding = Binding(fused_graph(self._blueprint, given, self._settings), list(given))
+            return Binding(fused_graph(self._blueprint, given, self._settings), list(given))
         except ArgumentError as error:
             shapes = ", ".join(f"{name!r} of shape {list(x.shape)}" for name, x in given.items())
             raise type(error)(f"Network: it cannot run on {shapes}: {error}") from None
-        self._bindings.capacity = min(max(limits.BINDING_BYTES // (binding.held_bytes + 1), 4), cache.kernels.capacity)
-        return binding
-
-    def _take_arena(self, size: int) -> Array:
-        """Return an arena that no other call has. Its pages are kept between calls: fresh ones are slow."""
-        with contextlib.suppress(IndexError):
-            if len(arena := self._idle_arenas.pop()) >= size:
-                return arena
-        return _memory.empty((size,), _BYTE)
 
     def _run(self, arrays: list[Array]) -> list[Array]:
         binding = self._binding(arrays)
-        arena = self._take_arena(binding.arena_size)
+        arena = self._arenas.take(binding.arena_size)
         try:
             results = binding.run(arena, arrays)
         except OutOfRangeError:
             list(self._step_by_step(binding, arrays))  # which raises the same, with the name of the node
             raise
         finally:
-            self._idle_arenas.append(arena)
+            self._arenas.give_back(arena)
         if not binding.looks_for_nan:
             self._require_nan_to_show(arrays, results)
         return results
@@ -166,7 +158,7 @@ class Network:
     def _step_by_step(self, binding: Binding, arrays: list[Array]) -> Iterator[float]:
         """Run one step at a time, and yield its seconds."""
         results = [_memory.empty(form.shape, form.dtype) for form in binding.outputs]
-        arena = self._take_arena(binding.arena_size)
+        arena = self._arenas.take(binding.arena_size)
         for step, segments in [(step, binding.segments_of([step])) for step in binding.steps]:
             start = time.perf_counter()
             try:
@@ -176,7 +168,7 @@ class Network:
                 message = f"{step.node}: {error}: it must be {step.index_range}" if step.index_range else str(error)
                 raise OutOfRangeError(f"Network: {message}{self._blame(step.node.input(1))}") from None
             yield time.perf_counter() - start
-        self._idle_arenas.append(arena)
+        self._arenas.give_back(arena)
 
     def _blame(self, indices: str) -> str:
         read = {indices, *(name for node in needed(self._blueprint.nodes, [indices]) for name in node.inputs)}
@@ -206,7 +198,6 @@ def _reopen(path: str, verify: bool) -> Network:
 def _clear() -> None:
     for network in list(_open):
         network._bindings.trim(0)
-        network._idle_arenas.clear()
 
 
 cache.on_clear.append(_clear)

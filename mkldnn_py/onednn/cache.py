@@ -76,25 +76,13 @@ class Share:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._keys: list[Hashable] = []
-        self._displaced: set[int] = set()
         weakref.finalize(self, _keep_latest, self._keys, 0)
 
     def put(self, key: Hashable, value: _T) -> _T:
         """Keep `value` and return it."""
         self._keys[:] = [*(old for old in self._keys if old != key and graphs.get(old) is not None), key]
-        self._displaced.update(map(hash, self._keys[: -self._limit]))
         _keep_latest(self._keys, self._limit)
         return graphs.put(key, value)
-
-    def displaced(self, key: Hashable) -> bool:
-        """Tell whether `key` once had to make room for a later one."""
-        return hash(key) in self._displaced
-
-    def discard_if(self, is_stale: Callable[[Any], bool]) -> None:
-        """Forget the entries whose values are stale."""
-        for key in self._keys[:]:
-            if (value := graphs.get(key)) is not None and is_stale(value):
-                graphs.discard(key)
 
 
 def _keep_latest(keys: list[Hashable], count: int) -> None:

@@ -103,7 +103,7 @@ CODE_NEVER_FREED = Fault(
     "test_a_fixed_set_of_sizes_levels_off",
     versions=((3, 0), (3, 4)),
     kernels="brgconv|brg_?deconv",
-    way_around="such kernels are kept and never made twice; the backend does not compile a displaced shape again",
+    way_around="such kernels are kept and never made twice",
 )
 POOLING_WITH_OPERAND = Fault(
     "pooling of planar channels reads the operand of a fused binary op from the wrong place",

@@ -22,7 +22,7 @@ def is_reference(kernel: str) -> bool:
     return "ref" in kernel
 
 
-def linear_prefers_conv(rows: int) -> bool:
+def _linear_prefers_conv(rows: int) -> bool:
     """Tell whether to run an f32 linear layer as a 1x1 convolution, which old oneDNN does up to a third faster."""
     return rows >= _MANY_ROWS and _runtime.ONEDNN < (3, 12)
 
@@ -36,7 +36,7 @@ def candidates(problem: Problem) -> Iterator[tuple[Request, MemoryDesc]]:
         return _walk(problem, (-2,) if problem.one_dimensional else ())
     found = _walk(problem, ())
     rows, features = problem.src
-    if not linear_prefers_conv(rows) or problem.weight_type is not DataType.f32 or problem.offered:
+    if not _linear_prefers_conv(rows) or problem.weight_type is not DataType.f32 or problem.offered:
         return found
     shapes = (1, features, 1, rows), (*problem.weights, 1, 1), (1, problem.dst[1], 1, rows)
     as_conv = Problem(*shapes, (1, 1), (1, 1), ((0, 0), (0, 0)), False, False)

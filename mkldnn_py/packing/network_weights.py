@@ -13,7 +13,7 @@ from mkldnn_py.network.passes.rewriting import Wiring, wiring_of
 from mkldnn_py.onednn import narrow
 from mkldnn_py.onednn.panels import panel_layout, winograd_layout
 from mkldnn_py.tensor import Tensor, lay_out
-from mkldnn_py.values.dtypes import to_data_type
+from mkldnn_py.values.dtypes import Array, to_data_type
 from mkldnn_py.values.record import Record
 from mkldnn_py.values.role import Role, make_role
 
@@ -80,6 +80,17 @@ def _record(value: Any, role: Role | None) -> Record:
     return Record(value.shape, desc, role.groups, role.geometry.transposed, role)
 
 
+def packed_for(node: Node, weight: Array) -> Tensor:
+    """Return the weight of one layer, packed."""
+    if (role := _role_of(node, weight)) is None:
+        raise ArgumentError("its weight is empty, or its geometry is past a limit")
+    return _laid_out(weight, _record(weight, role))
+
+
+def _laid_out(value: Any, known: Record) -> Tensor:
+    return lay_out(value, known.desc, known.groups, known.transposed, known.role, None)
+
+
 def pending_constants(blueprint: Blueprint) -> tuple[Blueprint, dict[str, writer.Pending]]:
     """Return the network as it is stored, and a way to make each of its constants. Weights have a record."""
     blueprint, roles = with_roles(blueprint)
@@ -87,7 +98,7 @@ def pending_constants(blueprint: Blueprint) -> tuple[Blueprint, dict[str, writer
     for name, value in blueprint.constants.items():
         if name in roles or name in transformed:
             known = _record(value, roles.get(name))
-            make = functools.partial(lay_out, value, known.desc, known.groups, known.transposed, known.role, None)
+            make = functools.partial(_laid_out, value, known)
             pending[name] = writer.Pending(
                 manifest.packed_entry(known), make, known, manifest.Origin(value.dtype, value.shape)
             )

@@ -3,6 +3,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from compiling import assert_same, compiled, fresh_dynamo, natively  # noqa: F401
 from nets import NETS, Lambda, ready
 from resnet50 import Bottleneck
 from torch import nn
@@ -14,21 +15,6 @@ from mkldnn_py.torch.backend import lowering
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-    with torch.no_grad():
-        yield
-
-
-def compiled(model):
-    return torch.compile(model, backend="mkldnn_py")
-
-
-def assert_same(actual, expected):
-    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=2e-4, check_stride=True)
-
-
 @pytest.mark.parametrize("name", NETS)
 def test_small_nets(name):
     make, shape = NETS[name]
@@ -36,19 +22,18 @@ def test_small_nets(name):
     assert_same(compiled(model)(x), model(x))
     found = explain(model, x)
     assert found.partitions
-    assert not [node for node, _ in found.left if node.startswith("convolution")]
+    assert not [node for node, _ in found.left if node.startswith("conv")]
 
 
 def test_explain_gives_reasons():
     conv = nn.Conv2d(4, 4, 1)
     found = explain(lambda x: F.gelu(conv(x).relu(), approximate="tanh").erf().sigmoid(), torch.randn(1, 4, 3, 3))
-    assert found.partitions == [["convolution", "relu"]]
+    assert found.partitions == [["conv2d", "relu", "gelu"]]
     assert dict(found.left) == {
-        "gelu": "only the erf GELU is mapped",
         "erf": "it has no mapping",
         "sigmoid": "it would be a lone cheap op",
     }
-    assert "convolution, relu" in str(found)
+    assert "conv2d, relu" in str(found)
 
 
 def test_a_stage_with_batch_norms_is_one_partition():
@@ -68,14 +53,14 @@ def test_a_stage_with_batch_norms_is_one_partition():
         lambda: (nn.ConvTranspose3d(4, 6, 2), nn.BatchNorm3d(6)),
     ],
 )
-def test_batch_norms_are_folded(make):
+def test_batch_norms_join_their_layer(make):
     model = ready(nn.Sequential(*make()))
     x = torch.randn(2, 4, *[5] * (model[0].weight.ndim - 2))
-    assert explain(model, x).partitions == [["convolution", "native_batch_norm"]]
+    assert [ops[1:] for ops in explain(model, x).partitions] == [["batch_norm"]]
     assert_same(compiled(model)(x), model(x))
 
 
-def test_batch_norms_that_must_not_be_folded():
+def test_unusual_batch_norms():
     conv, norm, x = nn.Conv2d(4, 4, 1), ready(nn.BatchNorm2d(4)), torch.randn(2, 4, 3, 3)
     broken = ready(nn.BatchNorm2d(4, eps=1))
     broken.running_var[0] = -1
@@ -93,14 +78,14 @@ def test_batch_norms_that_must_not_be_folded():
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("leading", [(2, 3), (2, 70), (1, 9, 9), (2, 4, 4, 5)])
-def test_linear_layers_fuse_across_their_views(leading, bias):
+def test_linear_layers_take_any_leading_axes(leading, bias):
     up, down, x = nn.Linear(8, 24, bias), nn.Linear(24, 8, bias), torch.randn(*leading, 8)
 
     def block(x):
         return down(F.gelu(up(x))) + x
 
     found = explain(block, x)
-    assert (len(found.partitions), found.left) == (2, [])
+    assert (len(found.partitions), found.left) == (1, [])
     assert_same(compiled(block)(x), block(x))
 
 
@@ -126,13 +111,11 @@ def test_inverted_residuals_stay_in_partitions():
     assert_same(compiled(model)(x), model(x))
 
 
-def test_a_wrong_partition_is_caught_even_if_the_first_input_is_zeros(monkeypatch):
-    monkeypatch.setitem(lowering._RULES, torch.ops.aten.relu.default, lambda op, x: op("tanh", x))
+def test_a_wrong_partition_is_caught(monkeypatch):
+    monkeypatch.setitem(lowering.RULES, F.relu, lowering.RULES["tanh"])
     model, x = nn.Sequential(nn.Conv2d(4, 4, 1, bias=False), nn.ReLU()), torch.randn(1, 4, 3, 3)
-    fast = compiled(model)
-    fast(torch.zeros_like(x))
-    assert_same(fast(x), model(x))
-    assert "differed" in dict(explain(model, torch.zeros_like(x)).left)["relu"]
+    assert_same(compiled(model)(x), model(x))
+    assert "differed" in dict(explain(model, x).left)["relu"]
 
 
 @pytest.mark.parametrize(
@@ -141,17 +124,17 @@ def test_a_wrong_partition_is_caught_even_if_the_first_input_is_zeros(monkeypatc
         lambda m, x: m.linear(m.queries).sin() * x,
         lambda m, x: m.linear(x) + x[0, 0],
         lambda m, x: m.linear(x) * x[:, :1, :1],
-        lambda m, x: m.norm(x.transpose(1, 2)),
+        lambda m, x: m.norm(m.linear(x).transpose(1, 2)),
         lambda m, x: (v := x[0, 0].flip(0)) + m.linear(v.sin()) + x[0, 0],
         lambda m, x: (v := x.flip(0)) + m.linear(v.sin()) + x,
     ],
 )
-def test_graphs_that_onednn_gets_wrong_unaided(function):
+def test_unusual_broadcasts_and_layouts(function):
     queries, x = nn.Parameter(torch.randn(1, 5, 8)), torch.randn(2, 3, 5, 8)
     model = Lambda(function, linear=nn.Linear(8, 8), norm=nn.LayerNorm(8), queries=queries)
     found, fast = explain(model, x), compiled(model)
     assert found.partitions
-    assert not [node for node, why in found.left if "oneDNN" in why]
+    assert not [node for node, why in found.left if "differed" in why]
     for _ in range(2):
         assert_same(fast(x), model(x))
 
@@ -182,7 +165,8 @@ def test_changes_to_weights_and_shapes_are_noticed():
         lambda: (model.train()(x + 5), model.eval()),
     ):
         change()
-        assert_same(fast(x), model(x))
+        for _ in range(2):  # torch runs the first
+            assert_same(fast(x), model(x))
     mk.set_cache_capacity(2)
     for size in (4, 5, 6, 4):
         assert_same(fast(other := torch.randn(2, 4, size, size)), model(other))
@@ -260,6 +244,11 @@ def random_function(seed):
                 F.interpolate(x, scale_factor=k, mode=mode), 6
             )
         ),
+        lambda: lambda x, other: x.clone().add_(other) if seed % 2 else (x * 2).add_(other).relu_(),
+        lambda: lambda x, other: x.permute(0, 2, 3, 1).contiguous().flatten(1).view(2, 8, 6, 6),
+        lambda: lambda x, other: F.dropout(x, 0.5, False).mul_(0.5),
+        lambda: lambda x, other, mode=pick(["constant", "reflect"]): F.max_pool2d(F.pad(x, (1, 0, 0, 1), mode), 2, 1),
+        lambda: lambda x, other: x.contiguous(memory_format=torch.channels_last),
         lambda: lambda x, other: (x.double() + other).float().clamp(min=-1),
     ]
     steps = [(pick(makers)(), rng.randrange(index + 1)) for index in range(rng.randrange(3, 8))]
@@ -278,7 +267,9 @@ def test_random_graphs_match_eager(seed):
     function = random_function(seed)
     fast = compiled(function)
     # The backend leaves a partition that it finds wrong to torch, which would hide a wrong mapping from this test.
-    assert not [node for node, why in explain(function, torch.zeros(2, 8, 6, 6)).left if "differed" in why]
+    assert not [
+        node for node, why in explain(function, torch.zeros(2, 8, 6, 6)).left if "differed" in why or "take" in why
+    ]
     for x in (torch.zeros(2, 8, 6, 6), torch.randn(2, 8, 6, 6), 3 * torch.randn(2, 8, 6, 6)):
         results = []
         for runner in (fast, function):
@@ -287,15 +278,23 @@ def test_random_graphs_match_eager(seed):
         torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3, check_stride=True)
 
 
-def test_more_shapes_than_are_kept_stop_being_compiled_where_that_leaks(monkeypatch):
-    from mkldnn_py.onednn import faults
-    from mkldnn_py.torch.backend import compiler
+@pytest.mark.parametrize("seed", range(30))
+def test_random_windows(seed):
+    rng = random.Random(seed)
+    axes, kernel, stride, dilation = (rng.randint(1, 3) for _ in range(4))
+    padding, flags = rng.randint(0, kernel // 2), [rng.random() < 0.5 for _ in range(2)]
+    first = getattr(nn, f"Conv{axes}d")(3, 4, rng.randint(1, 4), padding=rng.choice(["same", "valid", 2]))
+    others = [
+        getattr(nn, f"MaxPool{axes}d")(kernel, stride, padding, dilation, ceil_mode=flags[0]),
+        getattr(nn, f"AvgPool{axes}d")(kernel, stride, padding, *flags),
+        getattr(nn, f"ConvTranspose{axes}d")(4, 2, kernel, stride, padding, stride - 1, 2, dilation=dilation),
+        getattr(nn, f"AdaptiveAvgPool{axes}d")(1),
+        nn.Upsample(scale_factor=2, mode="bilinear" if axes == 2 and flags[0] else "nearest"),
+    ]
 
-    built, build = [], compiler.CompiledGraph._build
-    monkeypatch.setattr(compiler, "_MAX_PROGRAMS", 2)
-    monkeypatch.setattr(compiler.CompiledGraph, "_build", lambda *args: built.append(1) or build(*args))
-    model = nn.Conv2d(4, 4, 1)
-    fast = torch.compile(model, backend="mkldnn_py", dynamic=True)
-    for size in (5, 6, 7) * 2:
-        assert_same(fast(x := torch.randn(2, 4, size, size)), model(x))
-    assert len(built) == (3 if faults.CODE_NEVER_FREED.present else 6)
+    def function(x):
+        y = first(x)
+        return [other(y) for other in others]
+
+    x = torch.randn(2, 3, *[rng.randint(10, 13) for _ in range(axes)])
+    assert_same(natively(function, x), function(x))

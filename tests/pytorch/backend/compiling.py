@@ -1,0 +1,27 @@
+import pytest
+import torch
+
+from mkldnn_py.torch import explain
+from mkldnn_py.torch.backend import lowering
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo(monkeypatch):
+    monkeypatch.setattr(lowering, "WORTH_A_CALL", 1)
+    torch.compiler.reset()
+    with torch.no_grad():
+        yield
+
+
+def compiled(model, **options):
+    return torch.compile(model, backend="mkldnn_py", **options)
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=2e-4, check_stride=True)
+
+
+def natively(function, *inputs):
+    """Return the compiled function's results, none of which torch may have made."""
+    assert [pair for pair in explain(function, *inputs).left if pair[1] != "it is a view"] == []
+    return compiled(function, dynamic=False)(*inputs)
