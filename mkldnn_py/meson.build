@@ -22,7 +22,7 @@ libraries = declare_dependency(
     '-DMKLDNN_PY_VERSION="@0@"'.format(meson.project_version()),
     '-DMKLDNN_PY_ORIGIN="@0@"'.format(found['origin']),
   ],
-  link_args: ['-L' + fs.parent(found['library']), '-l:libdnnl.so.3', '-Wl,-rpath,' + runpath],
+  link_args: ['-L' + fs.parent(found['library']), '-ldnnl', '-Wl,-rpath,' + runpath],
   include_directories: 'onednn/native',
   dependencies: dependency('openmp'),
 )

@@ -59,9 +59,9 @@ def examine(prefix: Path) -> tuple[str, Path]:
     if defined.get("CPU_RUNTIME") != "DNNL_RUNTIME_OMP":
         raise Unusable(f"{prefix}: oneDNN {version} is not built with OpenMP")
     for folder in (f"lib/{sysconfig.get_config_var('MULTIARCH')}", "lib64", "lib"):
-        if (library := prefix / folder / "libdnnl.so.3").is_file():
+        if (library := prefix / folder / "libdnnl.so").is_file():  # as the linker does; the soname varies
             return version, library
-    raise Unusable(f"{prefix}: headers, but no libdnnl.so.3")
+    raise Unusable(f"{prefix}: headers, but no libdnnl.so")
 
 
 def loads_after_numpy(library: Path) -> bool:

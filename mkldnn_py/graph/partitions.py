@@ -2,7 +2,7 @@
 
 import dataclasses
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, overload
 
 from mkldnn_py.errors import ArgumentError, UnsupportedError
@@ -10,6 +10,7 @@ from mkldnn_py.graph import logical
 from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import OPS
+from mkldnn_py.graph.pieces import pieces
 from mkldnn_py.onednn import _graph, graph_faults
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.geometry import Pairs
@@ -63,14 +64,16 @@ class Partitioning(Sequence[Partition]):
         fuse: bool,
     ) -> None:
         self.inputs, self.outputs, self.constants = tuple(inputs), tuple(outputs), dict(constants)
+        self._given = {x.id: x for x in inputs}
         needed = {tensor.id for tensor in outputs}
         for op in reversed(ops):
             needed.update(tensor.id for tensor in op.inputs if op.output.id in needed)
         ops = [op for op in ops if op.output.id in needed]
         try:
-            found = self._split(ops, fuse)
+            found = [partition for piece, ends in self._pieces(ops) for partition in self._split(piece, ends, fuse)]
         except CPP_ERRORS as error:
             raise UnsupportedError(f"oneDNN cannot partition this graph: {error}") from None
+        found.sort(key=lambda partition: partition.ops[-1].id)
         makers = {op.output.id: partition for partition in found for op in partition.ops}
         sources = {part: [makers[x.id] for x in part.inputs if x.id in makers] for part in found}
         try:
@@ -79,10 +82,17 @@ class Partitioning(Sequence[Partition]):
             raise UnsupportedError("oneDNN made partitions that depend on each other; use the debug policy") from None
         self._owners = makers
 
-    def _split(self, ops: Sequence[Op], fuse: bool) -> list[Partition]:
+    def _pieces(self, ops: Sequence[Op]) -> Iterator[tuple[Sequence[Op], list[LogicalTensor]]]:
+        """Yield each piece with those of its results that are read after it."""
+        read_later = {tensor.id for tensor in self.outputs}
+        for piece in reversed(list(pieces(ops))):
+            yield piece, [op.output for op in piece if op.output.id in read_later]
+            read_later.update(x.id for op in piece for x in op.inputs)
+
+    def _split(self, ops: Sequence[Op], ends: list[LogicalTensor], fuse: bool) -> list[Partition]:
         graph, reasons = _graph.GraphHandle(), {}
-        tensors = {x.id: x for op in ops for x in op.inputs} | {op.output.id: op.output for op in ops}
-        tensors |= {x.id: x for x in self.inputs}
+        tensors = {x.id: self._given.get(x.id, x) for op in ops for x in op.inputs}
+        tensors |= {op.output.id: op.output for op in ops}
         unfusable, made = set(graph_faults.unfusable(ops)), {op.output.id for op in ops}
         real: dict[int, int] = {}  # the ids of tensors that pass a barrier, which is a wildcard that does nothing
 
@@ -98,10 +108,10 @@ class Partitioning(Sequence[Partition]):
                 reasons[op.id] = op.wildcard or "oneDNN refuses its types or attributes"
                 inputs = inputs or [LogicalTensor(())]  # oneDNN's patterns read the first without looking
                 graph.add(op.id, "wildcard", inputs, [_known(op.output)], {})
-        for key in dict.fromkeys(tensor.id for tensor in self.outputs if tensor.id in tensors):
-            graph.add(next(logical.ids), "end", [_known(tensors[key])], [], {})
+        for tensor in ends:
+            graph.add(next(logical.ids), "end", [_known(tensor)], [], {})
         by_id, found = {op.id: op for op in ops}, []
-        for handle in graph.partition(fuse) if ops else ():
+        for handle in graph.partition(fuse):
             supported, members, ins, outs = handle.describe()
             if supported:
                 ports = tuple((key, real.get(key, key)) for key in ins)
@@ -113,7 +123,7 @@ class Partitioning(Sequence[Partition]):
         for op in by_id.values():
             reason = reasons.get(op.id, "oneDNN has no kernel for it outside a fusion")
             found.append(Partition((op,), tuple(dict.fromkeys(op.inputs)), (op.output,), reason))
-        return sorted(found, key=lambda partition: partition.ops[-1].id)
+        return found
 
     @overload
     def __getitem__(self, index: int) -> Partition: ...

@@ -80,14 +80,8 @@ def _around_kernel(choice: Choice, weight: Shape, role: Role, call: LayerCall, d
         kernel = kernels.generate(choice.request)
     bias = [Place(_BIAS)] if call.bias or is_ours else []
     sequence.add(kernel, source, Place(_WEIGHTS), *bias, Place(_DST), *filter(None, operands[: choice.fused]))
-    _add_steps(
-        sequence,
-        call.post_ops[choice.fused :],
-        operands[choice.fused :],
-        dense(dst, call.dst_layout),
-        Place(_DST),
-        call.panels_first,
-    )
+    unfused = slice(choice.fused, None)
+    _add_steps(sequence, call.post_ops[unfused], operands[unfused], dense(dst, call.dst_layout), Place(_DST))
     place = placement(choice.desc, role.groups, role.geometry.transposed)
     return Prepared(sequence.finish(), call, choice.src_type, choice, place)
 
@@ -100,12 +94,12 @@ def steps_alone(post_ops: tuple[PostOp, ...], dst: Shape) -> Routine:
 
 
 def steps_in_one_pass(post_ops: tuple[PostOp, ...], dst: Shape) -> Routine:
-    """Return a routine like `steps_alone`'s that keeps NaN. It takes a source, the result, and the operands."""
+    """Return a routine that applies `post_ops` in one pass. It takes a source, the result, and the operands."""
     sequence, operands = _start(post_ops, first_operand=2)
     source, result, count, channels = Place(0), Place(1), fusable(post_ops), dst[1]
     kernel = Pointwise((math.prod(dst) // channels, channels, 1, 1), [], (channels, channels), False, post_ops[:count])
     sequence.add(kernel, source, source, source, result, *filter(None, operands[:count]))
-    _add_steps(sequence, post_ops[count:], operands[count:], dense(dst, CHANNELS_LAST), result, keeps_nan=True)
+    _add_steps(sequence, post_ops[count:], operands[count:], dense(dst, CHANNELS_LAST), result)
     return sequence.finish()
 
 
@@ -167,12 +161,12 @@ def _add_steps(
     operands: list[Place | None],
     result: View,
     at: Place,
-    keeps_nan: bool = False,
 ) -> None:
     """Apply `steps` to the result `at` a place, in place."""
+    flat = dense((math.prod(result.shape),))
     for step, operand in zip(steps, operands, strict=True):
-        if operand is None and keeps_nan and has_loop(step.name, _FLOATS[:2]):
-            sequence.add(Elementwise(step.name, [result] * 2, _FLOATS[:2], step.alpha, step.beta), at, at)
+        if operand is None and has_loop(step.name, _FLOATS[:2]):
+            sequence.add(Elementwise(step.name, [flat, flat], _FLOATS[:2], step.alpha, step.beta), at, at)
         elif operand is None:
             sequence.add(kernels.activation(step, math.prod(result.shape)), at, at)
         else:

@@ -42,6 +42,7 @@ VERSION = MKLDNN_PY_VERSION.decode()
 ORIGIN = MKLDNN_PY_ORIGIN.decode()
 ONEDNN = (c.dnnl_version().major, c.dnnl_version().minor, c.dnnl_version().patch)
 
+_ARM_ISAS = {0x1: "asimd", 0x3: "sve_128", 0x7: "sve_256", 0xf: "sve_384", 0x1f: "sve_512", 0x27: "sve_512"}
 _ERRORS = {c.dnnl_out_of_memory: AllocationError, c.dnnl_invalid_arguments: ArgumentError}
 
 
@@ -119,7 +120,14 @@ def set_threads(int threads):
 
 def isa():
     """Return oneDNN's name for the best instruction set that it may use."""
-    return c.dnnl_cpu_isa2str(c.dnnl_get_effective_cpu_isa()).decode().removeprefix("cpu_isa_")
+    return isa_name(c.dnnl_get_effective_cpu_isa(), os.uname().machine)
+
+
+def isa_name(int number, str machine):
+    """Name one of oneDNN's instruction sets. Arm's have the numbers of x86's, and other machines have none."""
+    if machine == "x86_64":
+        return c.dnnl_cpu_isa2str(<c.dnnl_cpu_isa_t> number).decode().removeprefix("cpu_isa_")
+    return _ARM_ISAS.get(number, machine) if machine == "aarch64" else machine
 
 
 def _end_worker_threads():
@@ -133,7 +141,7 @@ def _end_worker_threads():
 def _check_version():
     built = (c.DNNL_VERSION_MAJOR, c.DNNL_VERSION_MINOR)
     message = (
-        f"mkldnn_py was built for oneDNN {built[0]}.{built[1]}, but the libdnnl.so.3 that was loaded is "
+        f"mkldnn_py was built for oneDNN {built[0]}.{built[1]}, but the libdnnl that was loaded is "
         f"{ONEDNN[0]}.{ONEDNN[1]}; take it off LD_LIBRARY_PATH, or rebuild mkldnn_py against it"
     )
     if ONEDNN[:2] < built:

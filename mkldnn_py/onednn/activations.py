@@ -153,15 +153,6 @@ def parameters_of(step: PostOp) -> tuple[float, ...]:
     return (step.alpha, step.beta)[: len(ACTIVATIONS[step.name].defaults)]
 
 
-def graph_op(step: PostOp) -> tuple[str, dict[str, float]] | None:
-    """Return the name and the attributes of the Graph op for an activation, if there is one."""
-    row, values = ACTIVATIONS[step.name], parameters_of(step)
-    for spelling in row.graph:
-        if spelling.parameters or values == row.defaults:
-            return spelling.name, dict(zip(spelling.parameters, values, strict=False))
-    return None
-
-
 def apply(step: PostOp, x: Array) -> Array:
     """Return what an activation means, computed in NumPy."""
     return ACTIVATIONS[step.name].meaning(x, *parameters_of(step))

@@ -54,7 +54,15 @@ UNALIGNED_SUM = Fault(
     isa="sse41|avx",
     strikes=lambda problem: SUM in problem.post_ops,
 )
+# Near 1 for log, near 0 for elu, and far below 0 for the others, where softplus even turns negative.
+_INACCURATE = ("log", "elu", "mish", "soft_relu")
 KERNEL_FAULTS = (
+    Fault(
+        "some activations lose all their digits where their result is small",
+        "test_activations_of_attr",
+        strikes=lambda problem: any(step.name in _INACCURATE for step in problem.post_ops),
+        way_around="our own loops run them",
+    ),
     Fault(
         "wrong values for an odd number of input channels, on some maps",
         "test_bf16_1x1_with_odd_channels",

@@ -19,7 +19,7 @@ _kept: dict[object, Primitive] = {}
 
 def is_reference(kernel: str) -> bool:
     """Tell whether `kernel` is one of oneDNN's reference loops, which are thousands of times slower."""
-    return "ref" in kernel
+    return "ref" in kernel.replace("gemm:ref", "")  # which Arm has, is a blocked GEMM in plain C++
 
 
 def _linear_prefers_conv(rows: int) -> bool:

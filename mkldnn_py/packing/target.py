@@ -18,6 +18,7 @@ from mkldnn_py.values.arguments import integer
 _ISAS = (
     *("sse41", "avx", "avx2", "avx2_vnni", "avx2_vnni_2"),
     *("avx512_core", "avx512_core_vnni", "avx512_core_bf16", "avx512_core_fp16", "avx512_core_amx"),
+    *("asimd", "sve_128", "sve_256", "sve_512"),
 )
 _ALIASES = {
     "sse4.1": "sse41",
@@ -44,7 +45,7 @@ def resolve(weights: dict[str, Weight], isa: str | None = None, threads: int | N
         wanted = _ALIASES.get(str(isa).lower(), str(isa).lower())
         if wanted not in _ISAS:
             raise ArgumentError(f"isa must be one of {', '.join(_ISAS)}, not {reprlib.repr(isa)}")
-        env["ONEDNN_MAX_CPU_ISA"] = wanted.upper()
+        env["ONEDNN_MAX_CPU_ISA"] = "ADVANCED_SIMD" if wanted == "asimd" else wanted.upper()
     command = [sys.executable, "-P", "-c", f"import {__name__} as target; target.serve()"]
     question = json.dumps(plan_file.to_json(Plan(weights, {})))
     done = subprocess.run(command, input=question, capture_output=True, text=True, env=env, check=False)

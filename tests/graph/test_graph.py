@@ -10,7 +10,7 @@ from checked_graph import Checked
 from support import ROOT, normal, run, run_code
 
 import mkldnn_py as mk
-from mkldnn_py.graph import CompiledPartition, Graph, LogicalTensor, Opaque
+from mkldnn_py.graph import CompiledPartition, Graph, LogicalTensor, Opaque, Partitioning
 
 VERSION = ".".join(mk.info()["onednn"].split(".")[:2])
 # The families that take more than one partition; None where an op is missing.
@@ -234,3 +234,24 @@ def test_many_threads(rng):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda k: run(np.full((1, 64, 1, 1), k, np.float32))[0].max(), range(200))
     assert list(results) == [64 * k for k in range(200)]
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_long_graph_is_partitioned_in_pieces_between_its_fusions(monkeypatch, quantized):
+    lengths, split = [], Partitioning._split
+    monkeypatch.setattr(
+        Partitioning, "_split", lambda self, ops, *rest: lengths.append(len(ops)) or split(self, ops, *rest)
+    )
+    g, eye = Graph(), np.eye(16, dtype="i1" if quantized else "f4").reshape(16, 16, 1, 1)
+    weights = [g.dequantize(g.constant(eye), scale=1.0) if quantized else g.constant(eye) for _ in range(201)]
+    y = x = g.input((1, 16, 4, 4), "u8" if quantized else "f32")
+    for index, weight in enumerate(weights):
+        y = g.relu(g.conv(g.dequantize(y, scale=1.0) if quantized else y, weight))
+        y = g.quantize(y, scale=1.0, dtype="u8") if quantized else y
+        if index == 3:
+            early = y
+    g.output(y, early)
+    assert len(g.partition()) == 201 and max(lengths) <= 256 and len(lengths) > 1
+    values = np.arange(256).reshape(x.shape).astype("u1" if quantized else "f4") // 3
+    for result in g.compile()(values):
+        np.testing.assert_array_equal(result, values)

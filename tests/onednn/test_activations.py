@@ -22,14 +22,20 @@ def test_the_kernel_computes_the_meaning(name):
 
 
 @pytest.mark.parametrize(("name", "spelling"), activations.spellings("torch"), ids=lambda value: str(value[0]))
-def test_torch_and_the_graph_compute_the_meaning(name, spelling):
+def test_torch_computes_the_meaning(name, spelling):
     arguments = dict(zip(spelling.parameters, (0.5, 2.0), strict=False))
     arguments |= {"approximate": "tanh"} if name == "gelu_tanh" else {}
     expected = (getattr(F, spelling.name, None) or getattr(torch, spelling.name))(torch.from_numpy(X), **arguments)
     step = activations.recognise("torch", spelling.name, **arguments)
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(activations.apply(step, X), expected, 1e-5, 1e-6)
-    if found := activations.graph_op(step):
-        g = Graph()
-        g.output(g.op(found[0], g.input(X.shape), **found[1]))
-        np.testing.assert_allclose(g.compile()(X)[0], expected, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(("name", "spelling"), activations.spellings("graph"), ids=lambda value: str(value[0]))
+def test_the_graph_computes_the_meaning(name, spelling):
+    arguments = dict(zip(spelling.parameters, (0.5, 2.0), strict=False))
+    g = Graph()
+    g.output(g.op(spelling.name, g.input(X.shape), **arguments))
+    with np.errstate(all="ignore"):
+        expected = activations.apply(activations.recognise("graph", spelling.name, **arguments), X)
+    np.testing.assert_allclose(g.compile()(X)[0], expected, 1e-5, 1e-5)

@@ -154,11 +154,13 @@ def _group_norm(
         return for_each_channel(reduce(b, found, [2], "mean") if groups < channels else found, batch)
 
     centred = b.apply("Sub", x, over_groups(x, "mean"))
-    deviation = b.apply(
-        "Activation", b.apply("Add", over_groups(centred, "mean_square"), b.constant(epsilon, F32)), function="sqrt"
-    )
-    scaled = b.apply("Mul", centred, b.apply("Div", for_each_channel(scale, 1), deviation))
-    return b.apply("Add", scaled, for_each_channel(bias, 1))
+    # The rounding of that mean would swamp a flat group, whose deviation is as small.
+    drift = over_groups(centred, "mean")
+    variance = b.apply("Sub", over_groups(centred, "mean_square"), b.apply("Activation", drift, function="square"))
+    variance = b.apply("Add", b.apply("Activation", variance, function="relu"), b.constant(epsilon, F32))
+    factor = b.apply("Div", for_each_channel(scale, 1), b.apply("Activation", variance, function="sqrt"))
+    shift = b.apply("Sub", for_each_channel(bias, 1), b.apply("Mul", drift, factor))
+    return b.apply("Add", b.apply("Mul", centred, factor), shift)
 
 
 def _pool(is_max: bool, b: StepBuilder, forms: Forms, x: Located, **attributes: Any) -> Located | None:

@@ -22,6 +22,8 @@ def assert_same(actual, expected):
 
 
 def natively(function, *inputs):
-    """Return the compiled function's results, none of which torch may have made."""
-    assert [pair for pair in explain(function, *inputs).left if pair[1] != "it is a view"] == []
-    return compiled(function, dynamic=False)(*inputs)
+    """Return the compiled function, which has run on `inputs` and left nothing to torch."""
+    left = [pair for pair in explain(function, *inputs).left if pair[1] != "it is a view"]
+    assert not left, left
+    (fast := compiled(function, dynamic=False))(*inputs)
+    return fast

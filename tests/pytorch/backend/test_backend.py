@@ -297,4 +297,4 @@ def test_random_windows(seed):
         return [other(y) for other in others]
 
     x = torch.randn(2, 3, *[rng.randint(10, 13) for _ in range(axes)])
-    assert_same(natively(function, x), function(x))
+    assert_same(natively(function, x)(x), function(x))

@@ -57,7 +57,7 @@ def test_dynamic_shapes_leave_it_in_one_piece(native_runs):
 
 
 def test_generating_packs_each_weight_once(packs):
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(99, 32, 32, 2, 2)).eval()
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=99, n_embd=32, n_layer=2, n_head=2)).eval()
     options = {"max_new_tokens": 6, "do_sample": False, "pad_token_id": 0}
     expected = model.generate(prompt := torch.tensor([[4, 3, 9]]), **options)
     model.forward = compiled(model.forward)

@@ -31,17 +31,14 @@ def passing_on(channels=1):
     return conv
 
 
-def assert_as_accurate(actual, function, x, scale=None):
-    """The error may be a few times torch's worst nearby, or 1e-5 of the result. Where torch has no number, any will do."""
+def assert_as_accurate(actual, function, x):
+    """The error may be a few times torch's worst nearby, or 1e-5 of the result."""
     exact, theirs = function(x.double()), function(x).double()
     worst = (theirs - exact).abs().nan_to_num(0, 0, 0).flatten()[None]
-    allowed = 4 * F.max_pool1d(worst, 41, 1, 20).view(exact.shape).minimum(
-        exact.abs() if scale is None else exact.abs() + scale
-    )
-    allowed += 1e-5 * (exact.abs() if scale is None else scale) + 1e-35
-    is_right = (
-        ((actual - exact).abs() <= allowed) | (actual == theirs) | (theirs.isnan() & (actual.isnan() | x.isinf().any()))
-    )
+    allowed = 4 * F.max_pool1d(worst, 41, 1, 20).view(exact.shape).minimum(exact.abs()) + 1e-5 * exact.abs() + 1e-33
+    is_right = ((actual - exact).abs() <= allowed) | (actual == theirs)
+    is_right |= theirs.isnan() & (actual.isnan() | x.isinf())  # torch makes NaN of some limits
+    is_right |= (theirs == 0) & (exact.abs() < 1e-14) & (actual.abs() < 1e-14)  # GELU cancels even in float64
     wrong = (~is_right).flatten().nonzero().flatten()[:: max(int((~is_right).sum()) // 4, 1)]
     assert [(float(actual.flatten()[k]), float(exact.flatten()[k])) for k in wrong] == []
 
@@ -50,7 +47,7 @@ def assert_as_accurate(actual, function, x, scale=None):
 @each_activation
 def test_activations_in_the_backend(name, options):
     conv, function = passing_on(), function_of(name, options)
-    fused, alone = natively(lambda x: (function(conv(x)), function(x)), X)
+    fused, alone = natively(lambda x: (function(conv(x)), function(x)), X.clamp(-9, 9))(X)
     for actual in (fused, alone):
         assert_as_accurate(actual, function, X)
         assert actual[X.isnan()].isnan().all()
@@ -75,12 +72,13 @@ REDUCTIONS = {
     "max pooling": lambda x: F.max_pool2d(x, 3, 2, 1),
     "layer norm": lambda x: F.layer_norm(x, (256,)),
     "wide layer norm": lambda x: F.layer_norm(x, (4, 256, 256)),
-    "group norm": lambda x: F.group_norm(
-        x, 2, ONES.to(x.dtype) if x.dtype != ONES.dtype else ONES, ZEROS.to(x.dtype) if x.dtype != ONES.dtype else ZEROS
-    ),
+    "group norm": lambda x: F.group_norm(x, 2, *AFFINE[x.dtype]),
     "bilinear": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
 }
-ONES, ZEROS = nn.Parameter(torch.ones(4), False), nn.Parameter(torch.zeros(4), False)
+AFFINE = {
+    dtype: [nn.Parameter(torch.full((4,), value, dtype=dtype), False) for value in (1, 0.5)]
+    for dtype in (torch.float32, torch.float64)
+}
 
 
 def hard_inputs():
@@ -102,13 +100,14 @@ def test_sums_in_the_backend(name):
     def both(x):
         return function(conv(x)), function(x)  # channels-last, and row-major
 
+    fast = natively(both, next(hard_inputs()))
     for x in hard_inputs():
         exact = function(x.double())
         allowed = 4 * (function(x) - exact).abs().max() + 1e-5 * exact.abs().max()
-        for actual in natively(both, x):
+        for actual in fast(x):
             assert (actual - exact).abs().max() <= allowed
     x[0, 0, 0, 0], x[1, 1, 9, 9], x[2, 2, :5, :5], x[3, 3, 7, 7] = torch.inf, -torch.inf, -torch.inf, torch.nan
-    for actual in natively(both, x):
+    for actual in fast(x):
         assert torch.equal(actual.isfinite(), function(x).isfinite())
 
 
