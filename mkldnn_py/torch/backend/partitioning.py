@@ -18,6 +18,11 @@ from mkldnn_py.torch.backend.draft import Draft, Made, Unmapped, example, hint, 
 from mkldnn_py.torch.backend.weight_watch import can_watch, is_plain
 
 _CALLS = ("call_function", "call_method", "call_module")
+# `explain` calls these by ATen's names.
+_ATEN_NAMES = {
+    **{f"conv{kind}{axes}d": "convolution" for kind in ("", "_transpose") for axes in (1, 2, 3)},
+    **{f"{kind}_norm": f"native_{kind}_norm" for kind in ("batch", "layer", "group")},
+}
 
 
 class SplitGraph:
@@ -147,6 +152,7 @@ def _labels(graph: fx.Graph) -> dict[fx.Node, str]:
     labels = {}
     for node in (node for node in graph.nodes if node.op in _CALLS):
         name = getattr(node.target, "__name__", str(node.target))
+        name = _ATEN_NAMES.get(name, name)
         labels[node] = f"{name}_{seen[name]}" if seen[name] else name
         seen[name] += 1
     return labels

@@ -28,7 +28,7 @@ def test_small_nets(name):
 def test_explain_gives_reasons():
     conv = nn.Conv2d(4, 4, 1)
     found = explain(lambda x: F.gelu(conv(x).relu(), approximate="tanh").erf().sigmoid(), torch.randn(1, 4, 3, 3))
-    assert found.partitions == [["conv2d", "relu", "gelu"]]
+    assert found.partitions == [["convolution", "relu", "gelu"]]
     assert dict(found.left) == {
         "erf": "it has no mapping",
         "sigmoid": "it would be a lone cheap op",
@@ -56,7 +56,7 @@ def test_a_stage_with_batch_norms_is_one_partition():
 def test_batch_norms_join_their_layer(make):
     model = ready(nn.Sequential(*make()))
     x = torch.randn(2, 4, *[5] * (model[0].weight.ndim - 2))
-    assert [ops[1:] for ops in explain(model, x).partitions] == [["batch_norm"]]
+    assert explain(model, x).partitions == [["convolution", "native_batch_norm"]]
     assert_same(compiled(model)(x), model(x))
 
 

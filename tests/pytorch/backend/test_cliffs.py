@@ -140,7 +140,7 @@ def test_a_step_without_a_native_kernel_stays_in_torch(monkeypatch):
 
     monkeypatch.delitem(network_lowering.RULES, "MaxPool")
     found = explain(nn.Sequential(nn.Conv2d(4, 4, 1), nn.MaxPool2d(2)), torch.randn(1, 4, 4, 4))
-    assert "no native kernel for its MaxPool" in dict(found.left)["conv2d"]
+    assert "no native kernel for its MaxPool" in dict(found.left)["convolution"]
 
 
 def test_autocast_and_transforms_keep_their_meaning():
