@@ -21,6 +21,7 @@ class Row(NamedTuple):
     theirs: float
     target: float | None = None
     unit: str = "s"
+    engines: tuple[tuple[str, float], ...] = ()  # every peer with its time, where several raced
 
     @property
     def ratio(self) -> float:

@@ -117,7 +117,7 @@ def ncnn_runs(folder: str) -> bool:
 def beside_the_fastest(work: str, own: float, others: dict[str, float], target: float | None) -> Row:
     (peer, seconds), *slower = sorted(others.items(), key=lambda item: item[1])
     beaten = ", ".join(f"{other} {time / own:.2f}x" for other, time in slower)
-    return Row(work, f"{peer} ({beaten})", own, seconds, target)
+    return Row(work, f"{peer} ({beaten})", own, seconds, target, engines=tuple(others.items()))
 
 
 def networks() -> Iterator[Row]:

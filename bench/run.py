@@ -1,13 +1,12 @@
 """Measure mkldnn_py beside its peers, and print a Markdown table."""
 
 import argparse
-import html
-import math
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import charts
 import conversions
 import files
 import models
@@ -36,16 +35,19 @@ GROUPS = {
 }
 
 
+def cpu() -> str:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{name[1] if name else 'Unknown CPU'} ({mk.info()['isa']}), {mk.get_num_threads()} threads"
+
+
 def machine() -> str:
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     script = "import torch; print(torch.__version__, torch.get_num_threads(), torch.__config__.show())"
     version, threads, config = subprocess.check_output([sys.executable, "-c", script], text=True).split(" ", 2)
     theirs, ours = re.search(r"(?:MKL-DNN|oneDNN) v(\S+)", config), mk.info()
     if ours["threads"] != int(threads):
         sys.exit(f"torch would use {threads} threads and we {ours['threads']}: set OMP_NUM_THREADS")
     return (
-        f"{cpu[1] if cpu else 'Unknown CPU'} ({ours['isa']}), {threads} threads; "
-        f"mkldnn_py with {ours['onednn_origin']} oneDNN {ours['onednn']}; "
+        f"{cpu()}; mkldnn_py with {ours['onednn_origin']} oneDNN {ours['onednn']}; "
         f"torch {version} with oneDNN {theirs[1] if theirs else 'unknown'}."
     )
 
@@ -62,34 +64,11 @@ def line(row: Row) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def chart(rows: list[Row]) -> str:
-    """Return an SVG with a bar for each ratio that has a target, on a log scale, and a tick at the target."""
-    rows = [row for row in rows if row.target is not None]
-
-    def x(ratio: float) -> float:
-        return round(760 + 55 * math.log2(min(max(ratio, 0.4), 24)), 1)
-
-    parts = ['<rect width="100%" height="100%" fill="white"/>']
-    parts.append(
-        '<text x="8" y="16" font-weight="bold">Peer / ours, log scale. The tick is the target; red missed it.</text>'
-    )
-    for index, row in enumerate(rows):
-        y, target = 28 + 18 * index, row.target or 1
-        left, right = sorted((x(1), x(row.ratio)))
-        label = html.escape(f"{row.work} / {row.peer}".replace("`", ""))
-        colour = "#3572a5" if row.ratio >= target else "#c44"
-        parts.append(f'<text x="680" y="{y + 11}" text-anchor="end">{label}</text>')
-        parts.append(f'<rect x="{left}" y="{y}" width="{right - left:.1f}" height="13" fill="{colour}"/>')
-        parts.append(f'<path d="M{x(target)} {y - 1}v15" stroke="black" stroke-width="2"/>')
-        parts.append(f'<text x="{max(right, x(target)) + 5}" y="{y + 11}">{row.ratio:.2f}x</text>')
-    size = f'width="1070" height="{36 + 18 * len(rows)}" font-family="sans-serif" font-size="12"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
-    parser.add_argument("--chart", type=Path, help="also write an SVG chart")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios beside their targets, as SVG")
+    parser.add_argument("--engines-chart", type=Path, help="also draw the networks beside each engine, as SVG")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"unknown groups: {', '.join(unknown)}")
@@ -100,7 +79,9 @@ def main() -> None:
             print(line(row), flush=True)
             rows.append(row)
             if arguments.chart:
-                arguments.chart.write_text(chart(rows))
+                arguments.chart.write_text(charts.beside_targets(rows))
+            if arguments.engines_chart:
+                arguments.engines_chart.write_text(charts.beside_engines(rows, cpu()))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The ``torch.compile`` backend, over oneDNN Graph."""
+"""The ``torch.compile`` backend, on the kernels of networks."""
