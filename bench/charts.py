@@ -44,7 +44,7 @@ def beside_targets(rows: list[Row]) -> str:
 
 
 def beside_engines(rows: list[Row], cpu: str) -> str:
-    """Return a group of bars for each row in which several engines raced: the speed of each, over the fastest peer's."""
+    """Return a group of bars for each race of several engines: the speed of each, over the fastest peer's."""
     raced = [row for row in rows if row.engines]
     parts, y, unit = [], 52, 400 / max([1, *(row.ratio for row in raced)])
     for index, (engine, colour) in enumerate(ENGINE_COLOURS.items()):

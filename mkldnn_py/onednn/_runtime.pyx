@@ -1,6 +1,7 @@
 """The process-wide state of oneDNN: its version, engine, threads and statuses."""
 
 cimport openmp
+from posix.dlfcn cimport dlsym
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
 cimport mkldnn_py.onednn._dnnl as c
@@ -14,7 +15,11 @@ from mkldnn_py.errors import AllocationError, ArgumentError, UnsupportedError
 cdef extern from "omp.h" nogil:
     ctypedef enum omp_pause_resource_t:
         omp_pause_soft
-    int omp_pause_resource_all(omp_pause_resource_t kind)
+
+cdef extern from "dlfcn.h":
+    void* RTLD_DEFAULT
+
+ctypedef int (*Pause)(omp_pause_resource_t kind) noexcept nogil
 
 cdef extern from *:
     """
@@ -37,6 +42,9 @@ cdef extern from *:
 cdef c.dnnl_engine_t _engine = NULL
 cdef int _threads = 0
 cdef Py_ssize_t _handles = 0
+# Not linked, as the OpenMP that torch 2.6 loads lacks it. There a forked child has to do without threads.
+cdef Pause _pause_workers = <Pause> dlsym(RTLD_DEFAULT, "omp_pause_resource_all")
+cdef bint _has_lost_workers = False
 
 VERSION = MKLDNN_PY_VERSION.decode()
 ORIGIN = MKLDNN_PY_ORIGIN.decode()
@@ -63,7 +71,7 @@ cpdef int thread_count() noexcept nogil:
 
     Some kernels split their work for the count they were made with, and are wrong with fewer.
     """
-    if openmp.omp_in_parallel() or openmp.omp_get_max_active_levels() < 1:
+    if _has_lost_workers or openmp.omp_in_parallel() or openmp.omp_get_max_active_levels() < 1:
         return 1
     return min(_threads if _threads else openmp.omp_get_max_threads(), openmp.omp_get_thread_limit())
 
@@ -135,7 +143,12 @@ def _end_worker_threads():
     global largest_team
     largest_team = 1
     with nogil:
-        omp_pause_resource_all(omp_pause_soft)
+        _pause_workers(omp_pause_soft)
+
+
+def _do_without_workers():
+    global _has_lost_workers
+    _has_lost_workers = True
 
 
 def _check_version():
@@ -152,4 +165,7 @@ def _check_version():
 
 _check_version()
 check(c.dnnl_set_primitive_cache_capacity(0), "turn its cache off")  # see faults.DANGLING_DESCRIPTORS
-os.register_at_fork(before=_end_worker_threads)
+if _pause_workers != NULL:
+    os.register_at_fork(before=_end_worker_threads)
+else:
+    os.register_at_fork(after_in_child=_do_without_workers)

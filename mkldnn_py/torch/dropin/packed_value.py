@@ -141,7 +141,8 @@ class PackedValue:
         lent = self._lent
         if lent is None:
             return
-        is_in_use = self.keeps_copy or torch._C._storage_Use_Count(lent.untyped_storage()._cdata) > 2
+        storage = lent.untyped_storage()  # this and `lent` are two holders; in torch 2.6, only while it has a name
+        is_in_use = self.keeps_copy or torch._C._storage_Use_Count(storage._cdata) > 2
         if (found := _checksum(lent)) != self._checksum:
             self._repack(lent, self._tensor.data_type if self._tensor.quantization is None else self.dtype)
             self._checksum = found

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._guards import TracingContext
 from torch.utils import _pytree
 
 from mkldnn_py import tensor as packed_tensors
@@ -97,7 +98,7 @@ class MkldnnTensor(torch.Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or TracingContext.try_get():  # torch 2.8 sets only the second while it traces
             with WITHOUT_RULES():
                 return func(*args, **kwargs)
         if (rule := RULES.get(func)) is not None:

@@ -33,7 +33,7 @@ def test_explain_gives_reasons():
         "erf": "it has no mapping",
         "sigmoid": "it would be a lone cheap op",
     }
-    assert "conv2d, relu" in str(found)
+    assert "convolution, relu" in str(found)
 
 
 def test_a_stage_with_batch_norms_is_one_partition():
