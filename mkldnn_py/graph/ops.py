@@ -9,6 +9,7 @@ import numpy as np
 
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.graph.logical import LogicalTensor
+from mkldnn_py.onednn import faults
 from mkldnn_py.onednn.activations import spellings
 from mkldnn_py.onednn.graph_faults import BINARY
 from mkldnn_py.onednn.problem import make_problem
@@ -100,10 +101,13 @@ def _convolution(
         if transposed
         else {"weights_format": "OIX"}
     )
-    safe = make_problem(op, geometry, weight, x).added is None
+    problem = make_problem(op, geometry, weight, x)
+    safe = problem.added is None and not faults.ONE_STRIDED_COLUMN.threatens(problem)
     if channels_last:
         shape, attributes["data_format"] = (shape[0], *shape[2:], shape[1]), "NXC"
-    return Form(shape, attributes, lacks=None if safe else "oneDNN's kernels cannot be trusted with this padding")
+    return Form(
+        shape, attributes, lacks=None if safe else "oneDNN's kernels cannot be trusted with this padding or stride"
+    )
 
 
 def _pool(op: str, inputs: Inputs, kernel: Any, stride: Any = None, padding: Any = 0, exclude_pad: Any = False) -> Form:

@@ -41,6 +41,10 @@ class Fault(NamedTuple):
         """Tell whether the kernel of this name has it."""
         return re.search(self.kernels, kernel) is not None and self.present
 
+    def threatens(self, problem: "Problem") -> bool:
+        """Tell whether it spoils a problem here, on the kernels that have it."""
+        return self.strikes is not None and self.strikes(problem) and self.present
+
 
 def _has_depthwise_int8_tail(problem: "Problem") -> bool:
     depthwise = len(problem.weights) > len(problem.src) and problem.weights[1:3] == (1, 1)
@@ -48,6 +52,23 @@ def _has_depthwise_int8_tail(problem: "Problem") -> bool:
     return depthwise and has_operand and problem.src_type is DataType.u8 and problem.dst[1] % 16 != 0
 
 
+def _makes_one_strided_column(problem: "Problem") -> bool:
+    if problem.transposed or not problem.stride or problem.group_inputs != 1:
+        return False
+    is_depthwise = len(problem.weights) > len(problem.src) and problem.weights[1] == 1
+    is_column = problem.dst[-1] == 1 and problem.dst[-2] > 1 and problem.stride[-2] == 1
+    return is_column and problem.stride[-1] > 1 and problem.weights[-1] > 1 and not is_depthwise
+
+
+ONE_STRIDED_COLUMN = Fault(
+    "with one input channel and a result one column wide, it steps between rows by the stride of the width",
+    "test_a_result_that_is_one_strided_column",
+    versions=((3, 3), (99, 0)),
+    isa=_AVX512,
+    kernels="brg_?conv",
+    strikes=_makes_one_strided_column,
+    way_around="layers take another kernel, and a Graph refuses the op",
+)
 UNALIGNED_SUM = Fault(
     "a sum in place crashes where the output is not 16-byte aligned",
     "test_a_residual_in_place",
@@ -89,6 +110,7 @@ KERNEL_FAULTS = (
         strikes=_has_depthwise_int8_tail,
     ),
     UNALIGNED_SUM,
+    ONE_STRIDED_COLUMN,
     Fault(
         "relu multiplies by its slope of 0, which makes NaN of -inf",
         "test_relu_of_minus_infinity",
@@ -160,4 +182,4 @@ GRAPH_FAULTS = (
 
 def spoils(kernel: str, problem: "Problem") -> bool:
     """Tell whether the kernel of this name must not be used for a `Problem`."""
-    return any(fault.strikes and fault.strikes(problem) and fault.is_in(kernel) for fault in KERNEL_FAULTS)
+    return any(fault.threatens(problem) and fault.is_in(kernel) for fault in KERNEL_FAULTS)

@@ -73,6 +73,21 @@ def test_amx_kernels_are_passed_over_in_their_faulty_versions(monkeypatch, kerne
     assert faults.spoils(kernel, problem) == spoiled
 
 
+@pytest.mark.parametrize("types", [("f4", "f4"), (BF16, BF16), ("u1", "i1")])
+def test_a_result_that_is_one_strided_column(rng, types):
+    x, weight = abs(small(rng, 1, 1, 11, 4)), small(rng, 24, 1, 3, 3)
+    expected = F.conv2d(torch.from_numpy(x), torch.from_numpy(weight), stride=(1, 2))
+    packed = mk.reorder_conv2d_weight(weight.astype(types[1]), stride=(1, 2), input_size=x.shape)
+    np.testing.assert_array_equal(mk.Conv(packed)(x.astype(types[0])).astype(np.float32), expected)
+    g = Graph()
+    g.output(g.conv(g.input(x.shape), g.constant(weight), stride=(1, 2)))
+    if faults.ONE_STRIDED_COLUMN.present:
+        with pytest.raises(mk.UnsupportedError, match="cannot be trusted"):
+            g.compile()
+    else:
+        np.testing.assert_array_equal(g.compile()(x)[0], expected)
+
+
 def test_int8_depthwise_with_an_operand(rng):
     x, weight, other = small(rng, 1, 20, 6, 6) + 4, small(rng, 20, 1, 3, 3), small(rng, 1, 20, 4, 4)
     y = mk.Conv(weight.astype(np.int8), groups=20)(x.astype(np.uint8), mk.Attr().binary("add", other))
