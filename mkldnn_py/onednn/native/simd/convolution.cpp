@@ -11,6 +11,21 @@ namespace {
 
 constexpr int64_t kMostDepth = 640;  // of the panels that are used at a time
 
+// Multiplies a tile without the segments at either end in which every row reads padding.
+ALWAYS_INLINE void multiply_inside(const tile::Tile &part, const float *zeros) {
+    const auto is_padding = [&](int64_t segment) {
+        const float *const *rows = part.left + segment * kRows;
+        return std::all_of(rows, rows + part.rows, [&](const float *row) { return row == zeros; });
+    };
+    int64_t first = 0, end = part.segments;
+    while (first < end && is_padding(first)) ++first;
+    while (first < end && is_padding(end - 1)) --end;
+    if (end - first == part.segments) return tile::multiply<kLanes>(part);
+    tile::Tile inside = part;
+    inside.left += first * kRows, inside.panels += first * part.depth * kPanel, inside.segments = end - first;
+    tile::multiply<kLanes>(inside);
+}
+
 }  // namespace
 
 template <int Lanes>
@@ -31,7 +46,7 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
     const int64_t each_depth = divide_up(blocking.depth, divide_up(blocking.depth, kMostDepth));
     const int64_t most_segments = std::max<int64_t>(kMostDepth / blocking.depth, 1);
     const int64_t each_segments = divide_up(blocking.segments, divide_up(blocking.segments, most_segments));
-    std::memset(scratch, 0, blocking.zeros_bytes);
+    const float *const zeros = static_cast<float *>(std::memset(scratch, 0, blocking.zeros_bytes));
     const double work = double(layer.rows() + 8) * whole_depth * layer.groups * round_up(layer.outputs, kPanel);
     team::share_and_help(items, int64_t(std::min(work / 4, 1e15)), threads, [&](int thread, auto next) {
         char *own = scratch + blocking.zeros_bytes + thread * blocking.thread_bytes;
@@ -44,8 +59,7 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
             const int64_t first = blocking.first_row(row_block);
             const int64_t rows = std::min(blocking.first_row(row_block + 1), layer.rows()) - first;
             if (std::exchange(listed, row_block) != row_block)
-                list_pointers(layer, blocking, arguments[kSource], reinterpret_cast<float *>(scratch), first, rows,
-                              table);
+                list_pointers(layer, blocking, arguments[kSource], zeros, first, rows, table);
             const int64_t group = column_block / blocking.blocks_in_group,
                           within = column_block % blocking.blocks_in_group * blocking.block_width;
             const int64_t column = group * layer.outputs + within;
@@ -77,7 +91,7 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
                         part.result_stride = is_last ? layer.result_stride : kColumns;
                         if (is_last) part.finish = finish_at(layer.epilogue, arguments, first + row, column);
                         lookahead.assign(part);
-                        tile::multiply<kLanes>(part);
+                        multiply_inside(part, zeros);
                         if (is_last) run_steps(layer, arguments, first + row, part.rows, column, part.columns);
                     }
                 }
