@@ -66,13 +66,23 @@ def test_weights_run_from_the_mapping_with_the_modules_geometry(packed, never_un
         assert any(address in mapped for mapped in mapped_ranges(path))
 
 
+# Whether 16-bit weights run as stored on f32 input depends on the CPU and on oneDNN's version.
+may_repack = pytest.mark.filterwarnings("ignore::mkldnn_py.RepackWarning")
+
+
+def test_repacks_get_one_warning(packed):
+    path = packed(ready(Depthwise()), dtype="s8", linear="*")
+    with pytest.warns(mk.RepackWarning, match=r"\d+ of its weights cannot run as stored") as caught:
+        load(path, on_meta(Depthwise))(torch.randn(1, 3, 16, 16))
+    assert [each.filename for each in caught] == [__file__]
+
+
+@may_repack
 @pytest.mark.parametrize("dtype", ["s8", "bf16", "f16"])
-def test_other_types_give_real_values_and_one_warning(packed, tmp_path, dtype):
+def test_other_types_give_real_values(packed, tmp_path, dtype):
     model, x = ready(Depthwise()), torch.randn(1, 3, 16, 16)
     path = packed(model, dtype=dtype, linear="*")
-    with pytest.warns(mk.RepackWarning, match=r"\d+ of its weights cannot run as stored") as caught:
-        fast = load(path, on_meta(Depthwise))
-    assert [each.filename for each in caught] == [__file__]
+    fast = load(path, on_meta(Depthwise))
     mk.unpack(path, tmp_path / "plain")
     model.load_state_dict(load_file(tmp_path / "plain"))
     torch.testing.assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
@@ -90,10 +100,10 @@ def test_wrong_guesses_are_repacked(packed):
     torch.testing.assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
 
 
+@may_repack
 def test_the_models_types_hold(packed):
     model = nn.Sequential(nn.Conv2d(16, 16, 1), nn.LayerNorm(2)).half()
-    with pytest.warns(mk.RepackWarning):
-        fast = load(packed(model), copy.deepcopy(model).float())
+    fast = load(packed(model), copy.deepcopy(model).float())
     x = torch.randn(1, 16, 2, 2)
     torch.testing.assert_close(fast(x), model.float()(x), atol=1e-3, rtol=1e-3)
 
