@@ -13,6 +13,9 @@ SOURCES := meson.build meson.options pyproject.toml tools/locate_dependencies.py
 	$(shell find mkldnn_py -name __pycache__ -prune -o -print)
 PYTEST = --basetemp=build/tmp-$@ -o cache_dir=build/cache-$@
 CONDA := $(CURDIR)/build/conda
+PYTHON_TESTS := cli test_docs.py pytorch/test_export.py pytorch/backend/test_backend.py pytorch/backend/test_cliffs.py
+OWN_CODE_TESTS := $(PYTHON_TESTS) network safety/test_parsers.py
+UNSANITIZED_TESTS := $(PYTHON_TESTS) test_instruction_sets.py graph/test_graph_properties.py pytorch/backend/test_numerics.py
 
 .PHONY: demo install test test-large test-system sanitize lint fuzz dist test-dist bench fusion-table clean
 
@@ -29,15 +32,15 @@ test-large: install $(VENV)/has-test
 
 # The tests whose outcome can depend on oneDNN's version, against conda-forge's 3.12, which needs its own libstdc++.
 test-system: build/site-system $(VENV)/has-test
-	PYTEST_ADDOPTS="$(addprefix --ignore=tests/,network cli pytorch/test_export.py safety/test_parsers.py)" \
+	PYTEST_ADDOPTS="$(addprefix --ignore=tests/,$(OWN_CODE_TESTS)) -k 'not test_narrow_kernels_under'" \
 	LD_LIBRARY_PATH=$(CONDA)/lib PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) $(ARGS)
 
-# Without the tests that spend their time in Python, or in processes of their own.
+# Without the tests that spend their time in Python, in oneDNN, or in processes of their own.
 sanitize: build/site-sanitize $(VENV)/has-test
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2 UBSAN_OPTIONS=halt_on_error=1 \
 	PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) --capture=sys \
-		$(addprefix --ignore=tests/,test_instruction_sets.py test_docs.py cli pytorch/test_export.py) $(ARGS)
+		$(addprefix --ignore=tests/,$(UNSANITIZED_TESTS)) $(ARGS)
 
 fuzz: install $(VENV)/has-fuzz
 	for parser in artifact record plan layout network; do \
