@@ -108,7 +108,7 @@ ALWAYS_INLINE Vec absolute(Vec value) { return Vec(Bits(value) & 0x7fffffff); }
 // Returns the vector with lane k and lane k ^ Distance exchanged.
 template <int Distance>
 ALWAYS_INLINE Vec exchanged(Vec value) {
-    Vec result;
+    Vec result = value;
     UNROLLED for (int lane = 0; lane < kLanes; ++lane) result[lane] = value[lane ^ Distance];
     return result;
 }
