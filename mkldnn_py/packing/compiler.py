@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ def compile_network(
     winograd: bool = True,
     isa: str | None = None,
     progress: Callable[[int, int], None] | None = None,
+    output_names: Sequence[str] | None = None,
 ) -> NetworkReport:
     """Write a model as one file that `Network` runs. If that fails, a file that was at `output` is left whole.
 
@@ -67,6 +68,8 @@ def compile_network(
         Choose layouts for a lower instruction set.
     progress : callable, optional
         Called with the bytes written and the total.
+    output_names : list of str, optional
+        New names for all of the outputs, in order.
 
     Raises
     ------
@@ -77,6 +80,7 @@ def compile_network(
     recipe, calibrated = narrowing.make_recipe(dtype, reduce_range, calibration is not None), None
     blueprint, metadata, earlier = read_source(source, output, may_replace=recipe is None)
     blueprint = _expecting(blueprint, input_shapes)
+    ports = blueprint.outputs if output_names is None else _renamed(blueprint.outputs, output_names)
     if recipe is not None:
         if earlier is not None:
             raise ArgumentError(f"the source is in {earlier.dtype} already; start from the float model")
@@ -91,6 +95,7 @@ def compile_network(
     before = winograd_pass.sides_in(blueprint)
     sides = {} if not winograd else before if forms is None else winograd_pass.choose(blueprint, forms)
     blueprint, tensors = network_weights.pending_constants(winograd_pass.with_sides(blueprint, sides))
+    blueprint = blueprint._replace(outputs=ports)
     extensions = {NETWORK: stored.to_json(blueprint)} | ({_RECIPE: recipe._asdict()} if recipe else {})
     try:
         stored.checked(json.loads(json.dumps(extensions[NETWORK])), blueprint.constants)
@@ -169,6 +174,13 @@ def read_source(
     metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != manifest.KEY}
     del model
     return simplified(blueprint), metadata, None
+
+
+def _renamed(ports: tuple[Port, ...], names: Sequence[str]) -> tuple[Port, ...]:
+    are_names = isinstance(names, (list, tuple)) and all(isinstance(name, str) and name for name in names)
+    if not are_names or not len(ports) == len(names) == len(set(names)):
+        raise ArgumentError(f"output_names must list a different name for each of the {len(ports)} outputs")
+    return tuple(port._replace(name=name) for port, name in zip(ports, names, strict=True))
 
 
 def _expecting(blueprint: Blueprint, given: InputShapes | None) -> Blueprint:

@@ -150,7 +150,8 @@ def _matching(names: Mapping[str, object], patterns: Patterns, option: str, what
     for pattern in [patterns] if isinstance(patterns, str) else patterns or ():
         if not (found := [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]):
             raise ArgumentError(
-                f"{option} pattern {pattern!r} matches no {what}; it must match a whole name, as in '*.conv?.*'"
+                f"{option} pattern {pattern!r} matches no {what}; "
+                "leave it out, or make it match a whole name, as in '*.conv?.*'"
             )
         matched.update(found)
     return matched

@@ -20,7 +20,7 @@ from mkldnn_py.packing import NetworkReport, compile_network
 from mkldnn_py.values.dtypes import Array
 
 # Options that wait until the float network has agreed with the model.
-_FOR_THE_LAST_STEP = ("dtype", "calibration", "reduce_range", "isa", "progress")
+_FOR_THE_LAST_STEP = ("dtype", "calibration", "reduce_range", "isa", "progress", "output_names")
 _TOLERANCE = {4: 1e-3, 8: 1e-3, 2: 2e-2}  # of an output's largest magnitude, by the bytes of its floats
 _DIFFER_IN_TRAINING = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
@@ -42,7 +42,8 @@ def export(
     dynamic_shapes : optional
         The sizes that stay free, as for ``torch.onnx.export``: ``({0: "batch"},)`` frees one input's batch.
     **options
-        Those of `mkldnn_py.compile_network`.
+        Those of `mkldnn_py.compile_network`. Without ``output_names``, outputs take the keys or fields of the model's
+        result, or else are ``output``, or ``output_0`` and so on.
     """
     import_extra("onnxscript", "export", "export")
     path = as_path(path)
@@ -62,7 +63,10 @@ def export(
         last = {name: options.pop(name) for name in _FOR_THE_LAST_STEP if name in options}
         winograd = options.pop("winograd", True)
         compile_network(source, trial, winograd=winograd and last.get("dtype") is None, **options)
-        _require_agreement(Network(trial), arrays, _arrays(model(*_copied(args), **_copied(kwargs))))
+        result = model(*_copied(args), **_copied(kwargs))
+        _require_agreement(Network(trial), arrays, _arrays(result))
+        if last.get("output_names") is None:
+            last["output_names"] = _output_names(result)
         return compile_network(trial, path, winograd=winograd, **last)
 
 
@@ -86,6 +90,7 @@ def _write_onnx(model: nn.Module, args: Any, kwargs: Any, path: str, dynamic_sha
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # about torch's own insides
+            warnings.filterwarnings("ignore", ".*The axis name")  # that inputs share one, as they were asked to
             torch.onnx.export(
                 model, args, path, kwargs=kwargs, dynamic_shapes=dynamic_shapes, dynamo=True, verbose=False
             )
@@ -97,6 +102,16 @@ def _write_onnx(model: nn.Module, args: Any, kwargs: Any, path: str, dynamic_sha
 def _input_names(source: str) -> list[str]:
     graph = import_extra("onnx", "export", "export").load(source, load_external_data=False).graph
     return [value.name for value in graph.input]
+
+
+def _output_names(result: Any) -> list[str]:
+    """Torch names each output after its last op, which changes with the model's depth."""
+    count = len(_arrays(result))
+    named = result if isinstance(result, Mapping) else result._asdict() if hasattr(result, "_fields") else {}
+    names = [key for key, x in named.items() if isinstance(key, str) and key and isinstance(x, torch.Tensor)]
+    if len(names) == count:
+        return names
+    return ["output"] if count == 1 else [f"output_{index}" for index in range(count)]
 
 
 def _require_agreement(network: Network, inputs: list[Array], expected: list[Array]) -> None:

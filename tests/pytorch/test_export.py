@@ -36,6 +36,19 @@ def test_keyword_arguments_and_several_outputs(tmp_path):
     export(Pair().eval(), {"x": torch.randn(2, 3), "scale": torch.ones(3)}, tmp_path / "net")
     product, best = mk.Network(tmp_path / "net")(x=np.float32([[1, 3, 2]] * 2), scale=[2, 2, 2])
     assert (product.tolist(), best.tolist()) == ([[2, 6, 4]] * 2, [1, 1])
+    with pytest.raises(TypeError, match=r"network\(\*\*inputs\)"):
+        mk.Network(tmp_path / "net")({"x": np.float32([[1, 3, 2]] * 2), "scale": [2, 2, 2]})
+
+
+def test_outputs_have_lasting_names(tmp_path):
+    path, inputs = tmp_path / "net", {"x": torch.randn(2, 3), "scale": torch.ones(3)}
+    assert [port.name for port in export(nn.ReLU().eval(), inputs["x"], path).outputs] == ["output"]
+    assert [port.name for port in export(Pair().eval(), inputs, path).outputs] == ["product", "best"]
+    mk.compile_network(path, path, output_names=["best", "x"])  # a name need not be free in the graph
+    np.testing.assert_array_equal(mk.Network(path).run(["x"], inputs)[0], inputs["x"].argmax(1))
+    for names in (["a"], ["a", "a"], "ab", ["a", 1]):
+        with pytest.raises(ValueError, match="each of the 2 outputs"):
+            mk.compile_network(path, path, output_names=names)
 
 
 @pytest.mark.parametrize(
