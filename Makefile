@@ -17,12 +17,14 @@ PYTHON_TESTS := cli test_docs.py pytorch/test_export.py pytorch/backend/test_bac
 OWN_CODE_TESTS := $(PYTHON_TESTS) network safety/test_parsers.py
 UNSANITIZED_TESTS := $(PYTHON_TESTS) test_instruction_sets.py graph/test_graph_properties.py pytorch/backend/test_numerics.py
 
-.PHONY: demo install test test-large test-system sanitize lint fuzz dist test-dist bench fusion-table clean
+.PHONY: demo install test-builds test test-large test-system sanitize lint fuzz dist test-dist bench fusion-table clean
 
 demo: install $(VENV)/has-demo
 	$(PY) examples/demo.py build/demo
 
 install: $(VENV)/installed-$(subst /,_,$(ONEDNN))
+
+test-builds: $(VENV)/has-test build/site-sanitize install build/site-system
 
 test: install $(VENV)/has-test
 	$(PY) -m pytest $(PYTEST) $(ARGS)
