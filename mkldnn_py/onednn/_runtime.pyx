@@ -50,6 +50,7 @@ VERSION = MKLDNN_PY_VERSION.decode()
 ORIGIN = MKLDNN_PY_ORIGIN.decode()
 ONEDNN = (c.dnnl_version().major, c.dnnl_version().minor, c.dnnl_version().patch)
 
+_MACHINE = os.uname().machine
 _ARM_ISAS = {0x1: "asimd", 0x3: "sve_128", 0x7: "sve_256", 0xf: "sve_384", 0x1f: "sve_512", 0x27: "sve_512"}
 _ERRORS = {c.dnnl_out_of_memory: AllocationError, c.dnnl_invalid_arguments: ArgumentError}
 
@@ -128,7 +129,7 @@ def set_threads(int threads):
 
 def isa():
     """Return oneDNN's name for the best instruction set that it may use."""
-    return isa_name(c.dnnl_get_effective_cpu_isa(), os.uname().machine)
+    return isa_name(c.dnnl_get_effective_cpu_isa(), _MACHINE)
 
 
 def isa_name(int number, str machine):

@@ -47,17 +47,15 @@ class Fault(NamedTuple):
 
 
 def _has_depthwise_int8_tail(problem: "Problem") -> bool:
-    depthwise = len(problem.weights) > len(problem.src) and problem.weights[1:3] == (1, 1)
     has_operand = any(step.operand is not None for step in problem.post_ops)
-    return depthwise and has_operand and problem.src_type is DataType.u8 and problem.dst[1] % 16 != 0
+    return problem.is_depthwise and has_operand and problem.src_type is DataType.u8 and problem.dst[1] % 16 != 0
 
 
 def _makes_one_strided_column(problem: "Problem") -> bool:
     if problem.transposed or not problem.stride or problem.group_inputs != 1:
         return False
-    is_depthwise = len(problem.weights) > len(problem.src) and problem.weights[1] == 1
     is_column = problem.dst[-1] == 1 and problem.dst[-2] > 1 and problem.stride[-2] == 1
-    return is_column and problem.stride[-1] > 1 and problem.weights[-1] > 1 and not is_depthwise
+    return is_column and problem.stride[-1] > 1 and problem.weights[-1] > 1 and not problem.is_depthwise
 
 
 ONE_STRIDED_COLUMN = Fault(

@@ -53,6 +53,11 @@ class Problem(NamedTuple):
         """The number of input channels in each group."""
         return self.weights[1 - len(self.src)]
 
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether it has groups, each with one input and one output channel."""
+        return len(self.weights) > len(self.src) and self.weights[1:3] == (1, 1)
+
 
 def checked_output(op: str, geometry: Geometry, weight: Shape, src: Shape) -> Shape:
     """Return the shape of a layer's result, if the call is within the limits."""
