@@ -1,5 +1,5 @@
 project('mkldnn_py', 'cpp', 'cython',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.4',
   default_options: ['cpp_std=c++17', 'cython_language=cpp', 'optimization=2'],
 )

@@ -10,6 +10,8 @@ import os
 from collections.abc import Iterable
 from wsgiref.types import StartResponse, WSGIEnvironment
 
+import numpy as np
+
 import mkldnn_py as mk
 
 MOST_BYTES = 16 << 20
@@ -21,8 +23,12 @@ def answer(body: bytes) -> tuple[str, dict[str, object]]:
         return "413 Content Too Large", {"error": f"a request may have {MOST_BYTES} bytes"}
     try:
         results = network.run(None, json.loads(body))
+    except mk.ArtifactError as error:
+        return "500 Internal Server Error", {"error": str(error)}
     except (mk.Error, ValueError, RecursionError) as error:
         return "400 Bad Request", {"error": str(error)}
+    if not all(np.isfinite(y).all() for y in results):
+        return "422 Unprocessable Content", {"error": "a result is NaN or infinite, which JSON cannot hold"}
     return "200 OK", {port.name: y.tolist() for port, y in zip(network.outputs, results, strict=True)}
 
 

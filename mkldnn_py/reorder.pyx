@@ -13,6 +13,7 @@ from libc.string cimport memset
 
 cimport mkldnn_py.descriptor as descriptor
 cimport mkldnn_py.onednn._dnnl as c
+cimport mkldnn_py.onednn._file_guard as file_guard
 cimport mkldnn_py.onednn._memory as memory
 cimport mkldnn_py.onednn._primitive as primitive
 cimport mkldnn_py.onednn._runtime as runtime
@@ -158,6 +159,7 @@ cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.
             step.box.bypasses_caches = dst_desc is not None and bool(dst_desc.blocks) and dst_desc.nbytes >= LARGE
         if len(steps) <= 64:
             cache.put(key, steps)
+    file_guard.confirm_at(source)
     for step in steps:
         if step.jit is not None:
             pointers[0], pointers[1] = source + step.src_offset, target + step.dst_offset
@@ -166,6 +168,7 @@ cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.
             runtime.require_room_for_team(threads)
             with nogil:
                 strided.copy(step.box, source + step.src_offset, target + step.dst_offset, threads)
+    file_guard.confirm_at(source)
     return len(steps) > 0
 
 
@@ -185,13 +188,14 @@ cdef tuple side_levels(side):
 
 
 cdef int copy_flat(const char* src, char* dst, int64_t size) except -1:
+    file_guard.confirm_at(src)
     if size < SMALL:
         strided.copy_bytes(src, dst, size, 1)
     else:
         runtime.require_room_for_team(runtime.thread_count())
         with nogil:
             strided.copy_bytes(src, dst, size, runtime.thread_count())
-    return 0
+    return file_guard.confirm_at(src)
 
 
 cdef inline bint is_flat(cnp.ndarray array, descriptor.MemoryDesc desc) except -1:

@@ -4,6 +4,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBUF_WRITABLE, PyObject_GetBuffer
 
+cimport mkldnn_py.onednn._file_guard as file_guard
 cimport mkldnn_py.onednn._memory as memory
 cimport mkldnn_py.descriptor as descriptor
 cimport mkldnn_py.reorder as reorder
@@ -89,6 +90,7 @@ cdef class Tensor:
     @property
     def raw(self):
         """The stored bytes, as a read-only memoryview."""
+        file_guard.confirm_at(self.data.data)
         return memoryview(self.data.view())
 
     def to_dense(self, dtype=None):
@@ -123,6 +125,7 @@ cdef class Tensor:
 
     cdef object strided_view(self):
         """Return the elements in place, as a read-only array of `shape`."""
+        file_guard.confirm_at(self.data.data)
         if not self.desc.blocks:
             view = self.desc.split_view(self.data)
             lead = 1 if self.groups > 1 else 0

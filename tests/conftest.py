@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import mkldnn_py as mk
+from mkldnn_py.onednn import leaks
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 
@@ -25,3 +26,6 @@ def default_settings():
     yield
     mk.set_num_threads(None)
     mk.set_cache_capacity(capacity)
+    if not leaks.has_room(leaks.MOST_KERNELS // 2):  # so that the next test gets oneDNN's own kernels too
+        leaks.generated.clear()
+        mk.clear_cache()

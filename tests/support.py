@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from pathlib import Path
 
 import ml_dtypes
@@ -66,6 +67,16 @@ def restride(rng, array):
     view = view.transpose(np.argsort(order))
     view.view(f"u{array.itemsize}")[...] = array.view(f"u{array.itemsize}")
     return view
+
+
+def peak_bytes(function):
+    """The most that Python and NumPy held at once during a call."""
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def run(*arguments, status=0, timeout=300, **env):

@@ -23,6 +23,7 @@ from mkldnn_py.values.dtypes import Array, Shape, numpy_dtype
 
 ALIGNMENT = 64
 METADATA = "__metadata__"
+ONNX_START = b"\x08"  # protobuf's first field, which is ONNX's IR version
 _NUMPY_NAMES = {
     "BOOL": "bool",
     **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
@@ -87,10 +88,18 @@ class Container:
             self.metadata = checked_metadata({} if metadata is None else metadata)
             check_count(len(table))
             self.entries = {name: _parse_entry(name, value) for name, value in table.items()}
-            self._contents = files.contents(file, access)
+            self.mapped = None if access is None else files.MappedFile(file, access)
+            contents = files.contents(file) if self.mapped is None else memoryview(self.mapped)
         self._start = len(self.header)
-        self.data = memoryview(self._contents).toreadonly()[self._start :]
+        if bytes(contents[: self._start]) != self.header:
+            raise ArgumentError("it changed while it was being opened")
+        self.data = contents.toreadonly()[self._start :]
         self._check_tiling()
+
+    def confirm(self) -> None:
+        """Raise if the file has been overwritten, so that what was read of its mapping may be wrong."""
+        if self.mapped is not None:
+            self.mapped.guard.confirm()
 
     def _check_tiling(self) -> None:
         position = 0
@@ -116,10 +125,10 @@ class Container:
     def release(self, name: str) -> None:
         """Unmap the pages of an entry until it is next read, so that a pass over the file stays small."""
         entry = self.entries[name]
-        if isinstance(self._contents, mmap.mmap) and entry.nbytes:
+        if self.mapped is not None and entry.nbytes:
             start = (self._start + entry.start) // mmap.PAGESIZE * mmap.PAGESIZE
             with contextlib.suppress(OSError):
-                self._contents.madvise(mmap.MADV_DONTNEED, start, self._start + entry.end - start)
+                self.mapped.madvise(mmap.MADV_DONTNEED, start, self._start + entry.end - start)
 
 
 def may_start_with(start: bytes) -> bool:
@@ -131,6 +140,8 @@ def _read_header(file: BinaryIO) -> bytes:
     """Return the length and the header, which are checked before anything of the file's size is mapped."""
     start, size = file.read(512), os.fstat(file.fileno()).st_size
     length = 8 + int.from_bytes(start[:8], "little")
+    if not may_start_with(start) and start.startswith(ONNX_START):
+        raise ArgumentError("it looks like an ONNX model; compile it first, with `mkldnn-py compile`")
     if not may_start_with(start):
         raise ArgumentError("it is not a safetensors file" if start else "it is empty")
     if length > limits.HEADER_BYTES:

@@ -12,7 +12,9 @@ import numpy as np
 
 from mkldnn_py.errors import ArgumentTypeError
 from mkldnn_py.onednn import _memory
+from mkldnn_py.onednn._file_guard import FileGuard
 from mkldnn_py.values.text import abridged
+from mkldnn_py.values.views import address_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -42,15 +44,30 @@ def require_regular(path: str) -> os.stat_result:
     return status
 
 
-def contents(file: BinaryIO, access: int | None) -> mmap.mmap | memoryview:
-    """Map a whole file with `access`, or read it into aligned memory if that is None.
+def version(path: str) -> tuple[int, ...] | None:
+    """Return a value that changes when the file at `path` does."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
-    No memory is set aside for the copies of a copy-on-write mapping, so a file may be larger than memory.
-    """
-    if access is not None:
+
+class MappedFile(mmap.mmap):
+    """A whole file, copy-on-write. No memory is set aside for the copies, so it may be larger than memory."""
+
+    guard: FileGuard  # to be asked after reading, as the file may have changed meanwhile
+
+    def __new__(cls, file: BinaryIO, access: int = mmap.ACCESS_READ) -> "MappedFile":
         protection = mmap.PROT_READ | (mmap.PROT_WRITE if access == mmap.ACCESS_COPY else 0)
         with _naming(file.name):
-            return mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _MAP_NORESERVE, protection)
+            mapped = super().__new__(cls, file.fileno(), 0, mmap.MAP_PRIVATE | _MAP_NORESERVE, protection)
+        mapped.guard = FileGuard(address_of(np.frombuffer(mapped, np.uint8)), len(mapped), file.fileno(), file.name)
+        return mapped
+
+
+def contents(file: BinaryIO) -> memoryview:
+    """Read a whole file into aligned memory."""
     size = os.fstat(file.fileno()).st_size
     data = _memory.empty((size,), np.dtype(np.uint8)).data
     file.seek(0)

@@ -55,6 +55,7 @@ class Manifest(NamedTuple):
     extensions: dict[str, Any]
     requires: tuple[str, ...] = ()  # the extensions that a reader must not ignore
     data_checksum: str | None = None  # of all entries at once; release 0.1 wrote none
+    header_checksum: str = NO_CHECKSUM  # which covers every other, and so tells one file from another
 
 
 def packed_entry(known: Record) -> Entry:
@@ -86,7 +87,7 @@ def decode(file: Container) -> Manifest:
     if KEY not in file.metadata:
         raise ArgumentError("it is plain safetensors, not an artifact; make one with `mkldnn-py pack`")
     data = strict_json.loads(file.metadata[KEY])
-    record.check_format(data, (record.NETWORK,))
+    record.check_format(data, (record.NETWORK, record.CONDITIONS))
     digits = _checksum(data, "header_checksum")
     if record.checksum(file.header.replace(digits.encode(), NO_CHECKSUM.encode(), 1)) != digits:
         raise ArgumentError(
@@ -109,7 +110,7 @@ def decode(file: Container) -> Manifest:
             raise ArgumentError(f"tensor {name!r}: {error}") from None
     extensions = field(data, "extensions", dict)
     whole = _checksum(data, "data_checksum") if "data_checksum" in data else None
-    return Manifest(field(data, "packed_by", dict), items, aliases, extensions, tuple(data["requires"]), whole)
+    return Manifest(field(data, "packed_by", dict), items, aliases, extensions, tuple(data["requires"]), whole, digits)
 
 
 def _checksum(data: object, name: str) -> str:

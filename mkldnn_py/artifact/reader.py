@@ -7,6 +7,8 @@ from mmap import ACCESS_COPY
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from mkldnn_py.artifact import manifest
 from mkldnn_py.artifact.container import Container
 from mkldnn_py.artifact.files import PathLike, as_path
@@ -15,11 +17,14 @@ from mkldnn_py.tensor import Tensor, from_record
 from mkldnn_py.values import record
 from mkldnn_py.values.dtypes import Array
 
+_COPIED_BYTES = 4 << 20
+
 
 class Artifact(Mapping[str, Any]):
     """The tensors of a file by name: a read-only mapping whose values are Tensors and read-only arrays.
 
-    Values point into the file's mapping and keep it alive, so they may outlive this object.
+    Tensors, and arrays of more than 4 MiB, point into the file's mapping and keep it alive, so they may outlive this
+    object. Smaller arrays are copies, which no later change to the file can reach.
 
     Attributes
     ----------
@@ -42,8 +47,11 @@ class Artifact(Mapping[str, Any]):
             raise ArtifactError(f"{self.path}: {error}") from None
         self.metadata = MappingProxyType({k: v for k, v in self._file.metadata.items() if k != manifest.KEY})
         self.packed_by = MappingProxyType(self._manifest.packed_by)
+        if self._file.mapped is not None:
+            self._file.mapped.guard.expect(len(self._file.header), self._manifest.data_checksum)
         self._verify = verify
         self._taken: dict[str, Tensor | Array] = {}
+        self._copies: dict[str, Array] = {}
 
     def __len__(self) -> int:
         return len(self._manifest.items) + len(self._manifest.aliases)
@@ -57,9 +65,14 @@ class Artifact(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         name = self._manifest.aliases.get(name, name)
-        if name not in self._taken:
-            self._taken.setdefault(name, self._read(name, self._verify))
-        return self._taken[name]
+        if name in self._copies:
+            return self._copies[name]
+        value = in_place(self, name)
+        is_copied = not isinstance(value, Tensor) and self._file.mapped is not None and value.nbytes <= _COPIED_BYTES
+        if is_copied:
+            value = np.frombuffer(value.tobytes(), value.dtype).reshape(value.shape)
+        self._file.confirm()
+        return self._copies.setdefault(name, value) if is_copied else value
 
     def __repr__(self) -> str:
         return f"<Artifact {self.path!r} with {len(self)} tensors>"
@@ -72,6 +85,7 @@ class Artifact(Mapping[str, Any]):
         for name in self._manifest.items:
             self._read(name, True)
             self._file.release(name)
+        self._file.confirm()
 
     def _read(self, name: str, verify: bool) -> Tensor | Array:
         item = self._manifest.items[name]
@@ -85,6 +99,7 @@ class Artifact(Mapping[str, Any]):
                 raise ArgumentError("the padding after its bytes is not zero")
             return from_record(item.record, data[: item.record.desc.nbytes])
         except ValueError as error:
+            self._file.confirm()
             raise ArtifactError(f"{self.path}: tensor {name!r} is damaged: {error}") from None
 
 
@@ -122,6 +137,14 @@ def verified_meanwhile(artifact: Artifact) -> Iterator[None]:
             checker.join()
         if found != [contents.data_checksum]:
             artifact.verify()
+
+
+def in_place(artifact: Artifact, name: str) -> Any:
+    """Return a tensor on the file's own bytes. Whoever reads those must then confirm that the file is unchanged."""
+    name = artifact._manifest.aliases.get(name, name)
+    if name not in artifact._taken:
+        artifact._taken.setdefault(name, artifact._read(name, artifact._verify))
+    return artifact._taken[name]
 
 
 def read_checked(artifact: Artifact, name: str) -> Tensor | Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 
 from mkldnn_py import settings
@@ -10,6 +11,7 @@ from mkldnn_py.artifact import container, files, manifest
 from mkldnn_py.artifact.container import Entry
 from mkldnn_py.artifact.manifest import Item, Manifest, Origin
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
+from mkldnn_py.onednn import _file_guard
 from mkldnn_py.onednn.inputs import as_array
 from mkldnn_py.tensor import Tensor, from_dense, to_record
 from mkldnn_py.values.dtypes import Array
@@ -56,8 +58,9 @@ def write(
     extensions: Mapping[str, Any] | None = None,
     requires: tuple[str, ...] = (),
     progress: Callable[[int, int], None] | None = None,
+    last_check: Callable[[], None] = lambda: None,
 ) -> None:
-    """Write `tensors` to `path`, holding one of them in memory at a time."""
+    """Write `tensors` to `path`, holding one of them in memory at a time. `last_check` may still raise."""
     metadata = container.checked_metadata(metadata)
     if manifest.KEY in metadata:
         raise ArgumentError(f"the metadata key {manifest.KEY!r} is reserved")
@@ -75,6 +78,7 @@ def write(
                 progress(entry.end, entries[order[-1]].end)
         contents = contents._replace(data_checksum=whole.hexdigest())
         files.write_at(file, manifest.encode(contents, entries, metadata, start), 0)
+        last_check()
 
 
 def _write_entry(file: int, offset: int, pending: Pending, whole: xxhash.xxh3_64) -> Item:
@@ -89,6 +93,7 @@ def _write_entry(file: int, offset: int, pending: Pending, whole: xxhash.xxh3_64
         if piece.nbytes == _PIECE:
             files.start_writeback(file, offset, _PIECE)
         offset += piece.nbytes
+    _file_guard.confirm(np.frombuffer(data, np.uint8))
     return Item(digest.hexdigest(), to_record(value) if isinstance(value, Tensor) else None, pending.origin)
 
 

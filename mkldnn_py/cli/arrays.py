@@ -24,8 +24,8 @@ def read(options: Sequence[str]) -> tuple[list[Array], dict[str, Array]]:
     for name, path in map(split, options):
         files.require_regular(path)
         try:
-            loaded = np.load(path, mmap_mode="r")
-            found = [(name, loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())
+            loaded = np.load(path, mmap_mode="r")  # which checks the header against the size
+            found = [(name, np.array(loaded))] if isinstance(loaded, np.ndarray) else list(loaded.items())
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
             raise ArgumentError(f"{path}: it is not a .npy or .npz file of numbers, or is cut short") from None
         if name and len(found) == 1:

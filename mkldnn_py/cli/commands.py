@@ -138,7 +138,7 @@ def compile_network(
     calibration: Annotated[str | None, typer.Option(metavar="FILE", help="An .npz file of samples, for s8.")] = None,
     reduce_range: ReduceRange = False,
     winograd: Annotated[bool, typer.Option(help="Store 3x3 weights transformed, where that is faster.")] = True,
-    isa: Isa = None,
+    isa: Annotated[str | None, typer.Option(metavar="NAME", help="Name this instruction set in the label.")] = None,
 ) -> None:
     """Compile a model into one file that runs by itself."""
     _require_file(output)

@@ -17,7 +17,7 @@ from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.ops import OPS
 from mkldnn_py.graph.partitions import Partitioning
 from mkldnn_py.onednn import _graph
-from mkldnn_py.tensor import Tensor, from_dense, read_values
+from mkldnn_py.tensor import from_dense, read_values
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import FLOATS, Array, DataType
 
@@ -63,7 +63,7 @@ class Graph:
         array, quantization = read_values(value, "Graph.constant", "value")
         tensor = LogicalTensor(array.shape, array.dtype, constant=True)
         if tensor.data_type is not DataType.undef:
-            self._constants[tensor.id] = np.asarray(from_dense(value if isinstance(value, Tensor) else array))
+            self._constants[tensor.id] = np.asarray(from_dense(array))
         self._tensors[tensor.id] = tensor
         return tensor if quantization is None else self.op("dequantize", tensor, **quantization._asdict())
 

@@ -1,19 +1,21 @@
 """Compile partitions and run them."""
 
 import functools
+import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
-from mkldnn_py.graph import logical
+from mkldnn_py.graph import logical, trust
 from mkldnn_py.graph.logical import LogicalTensor
+from mkldnn_py.graph.own_kernels import on_own_kernels
 from mkldnn_py.graph.partitions import CPP_ERRORS, Partition, Partitioning
-from mkldnn_py.onednn import _runtime, cache, graph_faults
+from mkldnn_py.onednn import _graph, _runtime, cache, graph_faults
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import read_values
-from mkldnn_py.values.dtypes import Array
+from mkldnn_py.values.dtypes import FLOATS, Array
 
 _MAX_THREAD_COUNTS = 16  # that one graph keeps kernels for
 _Run = Callable[[list[Array]], list[Array]]
@@ -27,7 +29,7 @@ class Opaque(NamedTuple):
 
 
 class CompiledPartition:
-    """The kernels of one partition, for the current thread count.
+    """The kernels of one partition, for the current thread count: oneDNN's where they are right, and else our own.
 
     Parameters
     ----------
@@ -52,7 +54,19 @@ class CompiledPartition:
         inputs = {key: x.with_layout() if x.layout == "any" else x for key, x in inputs.items()}
         outputs = [given.get(x.id, x) for x in partition.outputs]
         self.inputs = tuple(x for x in inputs.values() if not x.constant)
-        asked = [*inputs.values(), *outputs]
+        self._partition = partition
+        self._kernel: _graph.Kernel | None = None
+        self._largest_safe: float | None = -math.inf
+        if trust.is_ever_right(partition):
+            self._largest_safe = trust.largest_safe_input(partition)
+        if self._largest_safe != -math.inf and trust.may_compile(partition, [*inputs.values(), *outputs]):
+            self._compile(inputs, outputs)
+        else:
+            self.outputs = tuple(x if x.layout == "strided" else x.with_layout() for x in outputs)
+
+    def _compile(self, inputs: dict[int, LogicalTensor], outputs: list[LogicalTensor]) -> None:
+        partition, asked = self._partition, [*inputs.values(), *outputs]
+        assert partition.handle is not None
         forced = graph_faults.safe_layouts(partition.ops, asked)
         inner = {x.id: x for x in asked} | forced
         sources: dict[int, Array | int] = {x.id: index for index, x in enumerate(self.inputs)}
@@ -68,15 +82,30 @@ class CompiledPartition:
             raise
         except (Error, *CPP_ERRORS) as error:
             raise UnsupportedError(f"oneDNN cannot run the partition of {partition} here: {error}") from None
-        self._partition = partition
         pairs = zip(outputs, results, strict=True)
         self.outputs = tuple(x if x.id in forced and x.layout != "any" else result for x, result in pairs)
-        self._run: _Run = functools.partial(self._kernel.execute, None)
         own = [inner[x.id] for x in self.inputs]
         self._copies = not all(map(LogicalTensor.same_layout, (*self.inputs, *self.outputs), own + results))
+        self._before, self._after = _moving(self.inputs, own), _moving(results, self.outputs)
+
+    @functools.cached_property
+    def _on_own_kernels(self) -> _Run:
+        return on_own_kernels(self._partition)
+
+    def _suits_onednn(self, buffers: list[Array]) -> bool:
+        if (limit := self._largest_safe) is None:
+            return True
+        floats = [logical.view(data, x) for x, data in zip(self.inputs, buffers, strict=True) if x.data_type in FLOATS]
+        return all(trust.largest_size(values) <= limit for values in floats)
+
+    def _run(self, buffers: list[Array], overwrite: int | None = None) -> list[Array]:
+        """Return the bytes of each output. The input at the position `overwrite` may become the only one."""
+        if self._kernel is None or not self._suits_onednn(buffers):
+            results = self._on_own_kernels(list(map(logical.view, buffers, self.inputs)))
+            return list(map(_in_layout, self.outputs, results))
         if self._copies:
-            before, run, after = _moving(self.inputs, own), self._run, _moving(results, self.outputs)
-            self._run = lambda buffers: after(run(before(buffers)))
+            return self._after(self._kernel.execute(None, self._before(buffers)))
+        return self._kernel.execute(overwrite, buffers)
 
     def __call__(self, *values: Any) -> list[Any]:
         """Run on an array, Tensor or `Opaque` for each of `inputs`. Return an array or `Opaque` for each output."""
@@ -93,13 +122,13 @@ def _on_bytes(compiled: CompiledPartition, spent: Container[int]) -> _Run:
     them is summed in place, which saves oneDNN a copy.
     """
     partition, kernel = compiled._partition, compiled._kernel
-    overwritable = kernel.overwritable()
+    overwritable = () if kernel is None else kernel.overwritable()
     allowed = {key for port, key in partition.ports if port in overwritable and key in spent}
-    if partition.ops[0].kind in ("conv", "conv_transpose", "matmul") and not compiled._copies:
+    if partition.ops[0].kind in ("conv", "conv_transpose", "matmul"):
         for index, x in enumerate(compiled.inputs):
             readers = [op.kind for op in partition.ops for operand in op.inputs if operand.id == x.id]
             if x.id in allowed and readers == ["add"] and x.same_layout(compiled.outputs[0]):
-                return functools.partial(kernel.execute, index)
+                return functools.partial(compiled._run, overwrite=index)
     return compiled._run
 
 

@@ -10,6 +10,7 @@ from mkldnn_py.errors import ArgumentError, ArgumentTypeError
 from mkldnn_py.network.blueprint import Port
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import read_values
+from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array, Shape
 
 
@@ -40,6 +41,8 @@ def _by_name(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[st
 def _array(port: Port, value: Any) -> Array:
     if type(value) is not np.ndarray:
         is_literal = isinstance(value, (list, tuple, int, float)) and not isinstance(value, np.generic)
+        if isinstance(value, (list, tuple)):
+            _check_lengths(port, value)
         value, scales = read_values(value, "Network", f"input {port.name!r}")
         if scales is not None:
             raise ArgumentTypeError(f"Network: input {port.name!r} must be {port.dtype.name}, not quantized")
@@ -52,6 +55,16 @@ def _array(port: Port, value: Any) -> Array:
             )
         value = value.astype(port.dtype)
     return contiguous(value)
+
+
+def _check_lengths(port: Port, nested: Any) -> None:
+    """Refuse lists of the wrong shape by their first items, before an array is made of them."""
+    shape: list[int] = []
+    while isinstance(nested, (list, tuple)) and len(shape) <= limits.NESTING:
+        shape.append(len(nested))
+        nested = nested[0] if nested else 0
+    if isinstance(nested, (int, float)):
+        check_shapes([port], {port.name: tuple(shape)})
 
 
 def check_shapes(ports: Sequence[Port], shapes: Mapping[str, Shape], op: str = "Network") -> None:

@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import math
-import os
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mkldnn_py.errors import AllocationError, Error
+from mkldnn_py.errors import Error
+from mkldnn_py.network import checks
 from mkldnn_py.network.blueprint import Blueprint, Node
 from mkldnn_py.network.homes import Home, plan_homes
 from mkldnn_py.network.inference import Values, failure, forms_of, infer_all
@@ -24,6 +24,7 @@ from mkldnn_py.network.passes.rewriting import Wiring
 from mkldnn_py.network.steps import ARENA, Action, BoundStep, Buffer, Located
 from mkldnn_py.onednn import _memory, _routine, cache
 from mkldnn_py.values import limits
+from mkldnn_py.values.arguments import require_memory
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.views import CHANNELS_LAST, dense
 
@@ -61,7 +62,7 @@ class Binding:
     def __init__(self, wiring: Wiring, inputs: Sequence[str]) -> None:
         values = wiring.values
         self.outputs = [phantom(values.forms[name].shape, values.forms[name].dtype) for name in wiring.results]
-        self.looks_for_nan = any(node.op in ("IsNaN", "IsInf") for node in wiring.nodes)
+        self.looks_for_nan = checks.looks_for_nan(wiring.nodes, values.forms)
         _require_memory(max([form.nbytes for form in self.outputs], default=0))
         builder = StepBuilder(RULES)
         self.steps = [step for step in _lower(wiring, inputs, builder) if step.actions]
@@ -131,8 +132,7 @@ cache.on_clear.append(_free_arenas)
 
 
 def _require_memory(nbytes: int) -> None:
-    if nbytes > (physical := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise AllocationError(f"these inputs need {nbytes:,} bytes, and this machine has {physical:,}")
+    require_memory(nbytes, "these inputs")
 
 
 def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[BoundStep]:

@@ -1,6 +1,7 @@
 """`Blueprint`: a network as a list of nodes, before any input size is known."""
 
 import collections
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -72,6 +73,7 @@ class Blueprint(NamedTuple):
     nodes: list[Node]
     constants: dict[str, Array | Tensor]
     expected: Mapping[str, Shape]  # the usual shapes of inputs, as far as they are known
+    conditions: tuple[Any, ...] = ()  # on the sizes of the inputs; see conditions.py
 
 
 def needed(nodes: Sequence[Node], results: Iterable[str]) -> list[Node]:
@@ -82,6 +84,11 @@ def needed(nodes: Sequence[Node], results: Iterable[str]) -> list[Node]:
             wanted.update(filter(None, node.inputs))
             kept.append(node)
     return kept[::-1]
+
+
+def count_readers(nodes: Sequence[Node], results: Iterable[str]) -> collections.Counter[str]:
+    """Return how often each value is an input or a result."""
+    return collections.Counter(itertools.chain(results, *(node.inputs for node in nodes)))
 
 
 def pruned(blueprint: Blueprint) -> Blueprint:

@@ -2,12 +2,15 @@
 
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from mkldnn_py.network.blueprint import Blueprint, Node, Port
 from mkldnn_py.network.ops import OPS
+from mkldnn_py.network.ops.elementwise import COMPARISONS
+from mkldnn_py.network.ops.operation import is_float
 from mkldnn_py.onednn import cache
 from mkldnn_py.values import limits
+from mkldnn_py.values.dtypes import Array
 
 
 def call_mistake(node: Node) -> str | None:
@@ -74,3 +77,17 @@ def deciding_inputs(blueprint: Blueprint) -> tuple[set[str], list[Node]]:
 
 def _read_for_values(node: Node) -> list[str]:
     return [name for position, name in enumerate(node.inputs) if name and position not in OPS[node.op].measured]
+
+
+def looks_for_nan(nodes: Sequence[Node], forms: Mapping[str, Array]) -> bool:
+    """Tell whether a model deals with NaN itself: it tests for one, or chooses values by comparing floats."""
+    compared: set[str] = set()
+    for node in nodes:
+        compares = node.op in COMPARISONS and is_float(forms[node.inputs[0]].dtype)
+        if node.op in ("IsNaN", "IsInf") or (compares and node.inputs[0] == node.inputs[1]):
+            return True
+        if node.op == "Where" and node.inputs[0] in compared:
+            return True
+        if compares or not compared.isdisjoint(node.inputs):
+            compared.update(node.outputs)
+    return False

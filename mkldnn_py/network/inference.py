@@ -1,14 +1,15 @@
 """Work out the shape and type of each value, and the values that do not depend on the data."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mkldnn_py.errors import ArgumentError, OutOfRangeError
-from mkldnn_py.network.blueprint import Blueprint, Node
+from mkldnn_py.network.blueprint import Blueprint, Node, count_readers
 from mkldnn_py.network.ops import OPS, windows
-from mkldnn_py.network.ops.operation import MISTAKES, phantom, require
+from mkldnn_py.network.ops.operation import MISTAKES, phantom, require, same_form
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
@@ -56,7 +57,9 @@ class Values:
         self.packed = {name: value for name, value in blueprint.constants.items() if isinstance(value, Tensor)}
         self.known = {name: value for name, value in blueprint.constants.items() if not isinstance(value, Tensor)}
         self.forms = self.known | {name: phantom(value.shape, value.dtype) for name, value in self.packed.items()}
-        self._room = limits.FOLDED_BYTES
+        self._growth_left = limits.FOLDED_BYTES
+        self._room = limits.FOLDED_BYTES + 4 * sum(value.nbytes for value in self.known.values())  # as floats of bytes
+        self._folded: dict[str, int] = {}  # the bytes of each
 
     def learn(self, name: str, value: Array) -> None:
         """Note the value of `name`."""
@@ -83,8 +86,18 @@ class Values:
             raise failure(node, inputs, error) from None
         named = [(name, result) for name, result in zip(node.outputs, results, strict=True) if name]
         self.forms.update(named)
-        self.known.update(named if is_known else ())
+        for name, result in named if is_known else ():
+            self.known[name], self._folded[name] = result, result.nbytes
+            self._room -= result.nbytes
         return is_known
+
+    def release_inputs(self, folded: Node, readers: collections.Counter[str]) -> None:
+        """Take a node that was folded off the `readers` of its inputs, and forget the values that then have none."""
+        readers.subtract(folded.inputs)
+        for name in folded.inputs:
+            if not readers[name] and name in self._folded:
+                self._room += self._folded.pop(name)
+                self.forms[name] = same_form(self.known.pop(name))
 
     def _affords(self, forms: Sequence[Array], inputs: Sequence[Array | None]) -> bool:
         """Count what results add to their largest input, so that a small file cannot ask for much memory."""
@@ -93,9 +106,9 @@ class Values:
             return True
         held = sum(x.nbytes for x in {id(x): x for x in inputs if x is not None and any(x.strides)}.values())
         growth = max(size - 2 * held, size // 64)
-        if growth > min(self._room, limits.FOLDED_VALUE_BYTES):
+        if size > self._room or growth > min(self._growth_left, limits.FOLDED_VALUE_BYTES):
             return False
-        self._room -= growth
+        self._growth_left -= growth
         return True
 
 
@@ -111,11 +124,14 @@ def infer_all(blueprint: Blueprint, values: Values) -> list[Node]:
     """
     failures: dict[str, ArgumentError] = {}
     left = []
+    readers = count_readers(blueprint.nodes, blueprint.results)
     for written in blueprint.nodes:
         for node in _branch_taken(written, values) if written.op == "If" else (written,):
             error = next((failures[name] for name in node.inputs if name in failures), None) if failures else None
             try:
-                if error is None and not values.infer(node):
+                if error is None and values.infer(node):
+                    values.release_inputs(node, readers)
+                elif error is None:
                     left.append(node)
             except ArgumentError as own:
                 error = own

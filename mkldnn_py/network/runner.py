@@ -12,9 +12,9 @@ import numpy as np
 
 from mkldnn_py.artifact import Artifact
 from mkldnn_py.artifact.files import PathLike
-from mkldnn_py.artifact.reader import verified_meanwhile
-from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, OutOfRangeError
-from mkldnn_py.network import arguments, checks, stored
+from mkldnn_py.artifact.reader import parts, verified_meanwhile
+from mkldnn_py.errors import ArgumentError, ArgumentTypeError, ArtifactError, Error, OutOfRangeError
+from mkldnn_py.network import arguments, checks, conditions, stored
 from mkldnn_py.network.binding import Arenas, Binding, Bindings, fused_graph
 from mkldnn_py.network.blueprint import Port, needed
 from mkldnn_py.network.ops.operation import MISTAKES, is_float, phantom
@@ -51,6 +51,8 @@ class Network:
     def __init__(self, path: PathLike, *, verify: bool = True) -> None:
         artifact = Artifact(path, verify=False)
         self._location, self._verify = os.path.abspath(artifact.path), verify
+        self._file, contents = parts(artifact)
+        self._checksum = contents.header_checksum
         with verified_meanwhile(artifact) if verify else contextlib.nullcontext():
             self._read(artifact)
             self._bind_usual_shapes()
@@ -111,6 +113,7 @@ class Network:
         arrays = arguments.in_order(self.inputs, inputs, named)
         binding = self._binding(arrays)
         runs = [list(self._step_by_step(binding, arrays)) for _ in range(_PROFILED_RUNS)]
+        self._file.confirm()
         return StepReports(map(describe, binding.steps, np.median(runs, axis=0).tolist()))
 
     def _binding(self, arrays: list[Array]) -> Binding:
@@ -130,6 +133,7 @@ class Network:
     def _bind(self, arrays: list[Array]) -> Binding:
         given = {port.name: x for port, x in zip(self.inputs, arrays, strict=True)}
         arguments.check_shapes(self.inputs, {name: x.shape for name, x in given.items()})
+        conditions.require_all(self._blueprint.conditions, self.inputs, [x.shape for x in arrays])
         try:
             return Binding(fused_graph(self._blueprint, given, self._settings), list(given))
         except ArgumentError as error:
@@ -137,6 +141,13 @@ class Network:
             raise type(error)(f"Network: it cannot run on {shapes}: {error}") from None
 
     def _run(self, arrays: list[Array]) -> list[Array]:
+        self._file.confirm()
+        try:
+            return self._results(arrays)
+        finally:
+            self._file.confirm()
+
+    def _results(self, arrays: list[Array]) -> list[Array]:
         binding = self._binding(arrays)
         arena = self._arenas.take(binding.arena_size)
         try:
@@ -176,7 +187,13 @@ class Network:
         return f"; the indices come from input {' and '.join(names)}" if names else ""
 
     def __reduce__(self) -> Any:
-        return _reopen, (self._location, self._verify)
+        return _reopen, (self._location, self._verify, self._checksum)
+
+    def __copy__(self) -> "Network":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Network":
+        return self
 
     def __repr__(self) -> str:
         return f"<Network {self.path!r}: ({'; '.join(map(str, self.inputs))}) -> ({'; '.join(map(str, self.outputs))})>"
@@ -190,9 +207,12 @@ def _with_list(port: Port) -> Port:
     return port if port.shape is None else port._replace(shape=list(port.shape))
 
 
-def _reopen(path: str, verify: bool) -> Network:
-    """Unpickle a Network, which is pickled as its path. Stored pickles name this function."""
-    return Network(path, verify=verify)
+def _reopen(path: str, verify: bool, checksum: str | None = None) -> Network:
+    """Unpickle a Network. Stored pickles name this function, and the earliest have no checksum."""
+    network = Network(path, verify=verify)
+    if checksum not in (None, network._checksum):
+        raise ArtifactError(f"{path}: it now holds another network than the one that was pickled")
+    return network
 
 
 def _clear() -> None:

@@ -4,14 +4,15 @@ import math
 import reprlib
 from typing import Any
 
-from mkldnn_py.artifact.reader import Artifact, parts
+from mkldnn_py.artifact.reader import Artifact, in_place, parts
 from mkldnn_py.errors import ArgumentError, ArtifactError
 from mkldnn_py.network import checks
 from mkldnn_py.network.blueprint import Blueprint, Node, Port, element_type
+from mkldnn_py.network.conditions import condition_from_json
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import limits
 from mkldnn_py.values.arguments import field, integer, integers
-from mkldnn_py.values.record import NETWORK
+from mkldnn_py.values.record import CONDITIONS, NETWORK
 
 
 def to_json(blueprint: Blueprint) -> dict[str, Any]:
@@ -21,6 +22,7 @@ def to_json(blueprint: Blueprint) -> dict[str, Any]:
         "outputs": [_port_to_json(port) for port in blueprint.outputs],
         "results": blueprint.results,
         "expected": blueprint.expected,
+        **({CONDITIONS: blueprint.conditions} if blueprint.conditions else {}),
         "nodes": [
             [*node[:4], {name: _attribute_to_json(value) for name, value in node.attributes.items()}]
             for node in blueprint.nodes
@@ -45,7 +47,7 @@ def read(artifact: Artifact, *, with_constants: bool = True) -> Blueprint:
     """Check and return the blueprint of a compiled file. Without its constants, no tensor is read."""
     if not holds_network(artifact):
         raise ArtifactError(f"{artifact.path}: it holds weights but no network; make one with `mkldnn-py compile`")
-    constants: Any = dict(artifact) if with_constants else dict.fromkeys(artifact)
+    constants: Any = {name: in_place(artifact, name) if with_constants else None for name in artifact}
     try:
         return checked(field(parts(artifact)[1].extensions, NETWORK, dict), constants)
     except (ValueError, TypeError) as error:
@@ -73,7 +75,9 @@ def _from_json(data: dict[str, Any], constants: dict[str, Any]) -> Blueprint:
             f"it needs a value for each output, at most {limits.PORTS:,} ports and {limits.NODES:,} nodes"
         )
     expected = {name: integers(shape, "expected", "network") for name, shape in field(data, "expected", dict).items()}
-    return Blueprint(inputs, outputs, results, list(map(_node, nodes)), constants, expected)
+    listed = field(data, CONDITIONS, list) if CONDITIONS in data else []
+    conditions = tuple(condition_from_json(each, inputs) for each in listed)
+    return Blueprint(inputs, outputs, results, list(map(_node, nodes)), constants, expected, conditions)
 
 
 def _port(data: object) -> Port:

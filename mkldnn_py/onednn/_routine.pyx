@@ -10,6 +10,7 @@ from cpython.object cimport PyObject
 from libcpp.vector cimport vector
 
 cimport mkldnn_py.onednn._dnnl as c
+cimport mkldnn_py.onednn._file_guard as file_guard
 cimport mkldnn_py.onednn._jit as jit
 cimport mkldnn_py.onednn._memory as memory
 cimport mkldnn_py.onednn._runtime as runtime
@@ -91,7 +92,10 @@ cdef class Routine:
                 kind = "writable bytes" if needed.written else "bytes"
                 raise ArgumentError(f"argument {index} of the routine must span {needed.extent} {kind}")
             pointers[index] = array.data
+            file_guard.confirm_at(array.data)
         self.launch(pointers.data())
+        for index in range(pointers.size()):
+            file_guard.confirm_at(pointers[index])
 
 
 cdef struct Reference:

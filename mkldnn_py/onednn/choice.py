@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.errors import UnsupportedError
-from mkldnn_py.onednn import _runtime, kernels, panels
+from mkldnn_py.onednn import _runtime, faults, kernels, leaks, panels
 from mkldnn_py.onednn._panels import fusable
 from mkldnn_py.onednn._primitive import Request
 from mkldnn_py.onednn.layouts import placement, weight_layout
@@ -32,7 +32,7 @@ class LayerCall(NamedTuple):
     src_layout: int = CHANNELS_LAST
     dst_layout: int = CHANNELS_LAST  # and that of full-size operands
     pad_value: int = 0  # kernels pad with 0, so any other must be put around the input first
-    panels_first: bool = False  # our own kernels come first, and no step runs in oneDNN that could lose a NaN
+    panels_first: bool = False  # our own kernels come first
     pitches: Shape = (0, 0)  # for those alone: the floats between two positions of a source or a destination with gaps
 
 
@@ -75,22 +75,24 @@ class _Search:
         return [problem for problem in self.problems if problem.weight_type is self.weight.desc.data_type]
 
     def direct_as_stored(self) -> Iterator[Choice]:
-        """The direct kernel, if it fuses everything. Unlike the others, it leaks nothing: see CODE_NEVER_FREED."""
+        """The direct kernel, if it fuses all that it may. Unlike the others, it leaks nothing: see CODE_NEVER_FREED."""
         if self.role.kind == "conv" and not self.is_tuned and self.problems[0] in self.in_stored_type:
             for choice in self._reading(self.stored, itertools.islice(self._ways(self.problems[0]), 2)):
-                if choice.kernel.startswith("jit") and choice.fused == len(self.call.post_ops):
+                if choice.kernel.startswith("jit") and choice.fused == self.most_fused:
                     yield choice
 
     def panels_as_stored(self) -> Iterator[Choice]:
-        """Our own kernel. A tuned weight is left to oneDNN, whose kernel it is tuned for."""
-        return self._reading(self.stored, () if self.is_tuned else self._panels())
+        return self._reading(self.stored, self._panels())
 
-    def panels_after_repack(self) -> Iterator[Choice]:
+    def panels_after_repack_if_asked(self) -> Iterator[Choice]:
         """If they were asked for, and the weight cannot be computed in its own type."""
         call = self.call
         if call.panels_first and (call.src_type is DataType.f32 or not self._computes_in_stored_type()):
-            for choice in self._panels():
-                yield choice._replace(repack=_reason(self.weight, self.role, choice.desc, call.src_type), general=True)
+            yield from self.panels_after_repack()
+
+    def panels_after_repack(self) -> Iterator[Choice]:
+        for choice in self._panels():
+            yield choice._replace(repack=_reason(self.weight, self.role, choice.desc, self.call.src_type), general=True)
 
     def _computes_in_stored_type(self) -> bool:
         return any(next(self._ways(problem._replace(post_ops=())), None) for problem in self.in_stored_type)
@@ -104,7 +106,8 @@ class _Search:
             yield Choice(name, None, desc, DataType.f32, fusable(call.post_ops), added if is_copied else None)
 
     def panels_if_asked(self) -> Iterable[Choice]:
-        return self.panels_as_stored() if self.call.panels_first else ()
+        """A tuned weight is left to oneDNN, whose kernel it is tuned for."""
+        return self.panels_as_stored() if self.call.panels_first and not self.is_tuned else ()
 
     def fast_as_stored(self) -> Iterator[Choice]:
         return self._as_stored(slow=False)
@@ -142,18 +145,21 @@ class _Search:
     def _reading(self, wanted: object, choices: Iterable[Choice]) -> Iterator[Choice]:
         return (choice for choice in choices if self._place(choice.desc) == wanted)
 
-    def _may_fuse(self, step: PostOp) -> bool:
-        return step.is_fusable and (not self.call.panels_first or step.name in ("add", "sub", "mul", "div", "sum"))
+    @functools.cached_property
+    def most_fused(self) -> int:
+        """How many of the first steps oneDNN may be asked to fuse."""
+        steps = self.call.post_ops[:_MAX_FUSED]
+        return len(list(itertools.takewhile(lambda step: step.is_fusable and step.name in faults.SOUND_STEPS, steps)))
 
     def _ways(self, problem: Problem, slow: bool = False, offered: MemoryDesc | None = None) -> Iterator[Choice]:
         """Yield the ways to run `problem`: fusing the most first, and without padding the input before with."""
         variants = [problem]
         if not problem.transposed and any(map(any, problem.padding)):
             variants = [padded_first(problem)] if self.call.pad_value else [problem, padded_first(problem)]
-        leading = list(itertools.takewhile(self._may_fuse, problem.post_ops[:_MAX_FUSED]))
-        for count, variant in itertools.product(range(0 if slow else len(leading), -1, -1), variants):
+        most = 0 if slow else min(self.most_fused, len(problem.post_ops))
+        for count, variant in itertools.product(range(most, -1, -1), variants):
             for request, desc in kernels.candidates(variant._replace(post_ops=problem.post_ops[:count])):
-                if slow or not kernels.is_reference(request.kernel):
+                if (slow or not kernels.is_reference(request.kernel)) and kernels.is_affordable(request):
                     yield Choice(request.kernel, request, desc, problem.src_type, count, variant.added)
         if offered is not None and self.role.kind == "linear":  # its kernels take more layouts than they would choose
             yield from self._ways(problem._replace(offered=offered), slow)
@@ -163,8 +169,9 @@ class _Search:
 _WITHOUT_COST = (_Search.panels_if_asked, _Search.direct_as_stored, _Search.fast_as_stored, _Search.panels_as_stored)
 _CANDIDATES = (
     *_WITHOUT_COST,
-    _Search.panels_after_repack,
+    _Search.panels_after_repack_if_asked,
     _Search.fast_after_repack,
+    _Search.panels_after_repack,
     _Search.reference_as_stored,
     _Search.reference_after_repack,
 )
@@ -199,6 +206,8 @@ def _reason(weight: Record, role: Role, wanted: MemoryDesc, src_type: DataType) 
     reason = f"it is stored as {stored.layout}, and the kernel here needs {wanted.layout}"
     if weight.role is None or weight.role.input_size is None:
         return reason
+    if not leaks.has_room():
+        return f"{reason}; this oneDNN never frees its tuned kernels, and the process has its {leaks.MOST_KERNELS}"
     return (
         f"{reason}; a layout tuned for {weight.role.input_size} fits one input size, CPU and thread count, "
         f"and this call has {threads_in_words()}"

@@ -73,15 +73,13 @@ UNALIGNED_SUM = Fault(
     isa="sse41|avx",
     strikes=lambda problem: SUM in problem.post_ops,
 )
-# Near 1 for log, near 0 for elu, and far below 0 for the others, where softplus even turns negative.
-_INACCURATE = ("log", "elu", "mish", "soft_relu")
+LOSSY_STEPS = Fault(
+    "fused activations and comparisons turn NaN into a number, or lose all their digits where the result is small",
+    "test_steps_keep_nan",
+    way_around="only the SOUND_STEPS are fused, and our own loops run the others",
+)
+SOUND_STEPS = ("add", "sub", "mul", "div", "sum", "linear", "round")
 KERNEL_FAULTS = (
-    Fault(
-        "some activations lose all their digits where their result is small",
-        "test_activations_of_attr",
-        strikes=lambda problem: any(step.name in _INACCURATE for step in problem.post_ops),
-        way_around="our own loops run them",
-    ),
     Fault(
         "wrong values for an odd number of input channels, on some maps",
         "test_bf16_1x1_with_odd_channels",
@@ -109,12 +107,6 @@ KERNEL_FAULTS = (
     ),
     UNALIGNED_SUM,
     ONE_STRIDED_COLUMN,
-    Fault(
-        "relu multiplies by its slope of 0, which makes NaN of -inf",
-        "test_relu_of_minus_infinity",
-        kernels="(?<!br)gemm|ref",
-        strikes=lambda problem: bool(problem.stride) and any(step[:2] == ("relu", 0) for step in problem.post_ops),
-    ),
 )
 DANGLING_DESCRIPTORS = Fault(
     "its cache hands out descriptors that point into an earlier, freed request",
@@ -131,7 +123,7 @@ CODE_NEVER_FREED = Fault(
     "test_a_fixed_set_of_sizes_levels_off",
     versions=((3, 0), (3, 4)),
     kernels="brgconv|brg_?deconv",
-    way_around="such kernels are kept and never made twice",
+    way_around="leaks.py keeps such kernels, and allows only so many",
 )
 POOLING_WITH_OPERAND = Fault(
     "pooling of planar channels reads the operand of a fused binary op from the wrong place",

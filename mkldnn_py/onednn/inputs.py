@@ -1,5 +1,7 @@
 """See whatever a caller passes as a NumPy array, without copying it where that is possible."""
 
+import collections
+import itertools
 import sys
 from typing import Any
 
@@ -7,8 +9,12 @@ import numpy as np
 
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
 from mkldnn_py.onednn import _dlpack
+from mkldnn_py.values.arguments import require_memory
 from mkldnn_py.values.dtypes import Array, is_real, numpy_dtype, to_data_type
 from mkldnn_py.values.scales import Quantization, make_quantization
+
+_LISTS = (list, tuple, range, collections.deque)
+_MOST_AXES = 64  # NumPy's
 
 
 def as_array(value: Any, op: str, name: str = "input") -> tuple[Array, Quantization | None]:
@@ -26,6 +32,8 @@ def as_array(value: Any, op: str, name: str = "input") -> tuple[Array, Quantizat
         raise ArgumentTypeError(f"{op}: {name} has masked elements; choose their value with .filled()")
     if not isinstance(value, (np.ndarray, np.generic)) and hasattr(kind, "__dlpack__"):
         return _dlpack.consume(value, f"{op}: {name}"), None
+    if isinstance(value, _LISTS):
+        _check_lists(value, f"{op}: {name}")
     try:
         array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -33,6 +41,30 @@ def as_array(value: Any, op: str, name: str = "input") -> tuple[Array, Quantizat
     if array.dtype.kind in "OUS":
         raise ArgumentTypeError(f"{op}: {name} must be an array, a tensor or a buffer of numbers, not {kind.__name__}")
     return array, None
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, (str, bytes)) or (isinstance(item, np.ndarray) and item.dtype.kind in "SU")
+
+
+def _check_lists(outermost: Any, what: str) -> None:
+    """Refuse nested lists that hold text, or that repeat one list until NumPy's array would fill the memory."""
+    level, count = [outermost], 1
+    for _ in range(_MOST_AXES):
+        count *= max(map(len, level))
+        require_memory(8 * count, what)
+        items = [each[:1] if isinstance(each, range) else each for each in level]
+        kinds = set(map(type, itertools.chain.from_iterable(items)))
+        if kinds <= {int, float, bool}:
+            return
+        others = {id(item): item for item in itertools.chain.from_iterable(items)}.values()
+        arrays = [item for item in others if hasattr(item, "nbytes")]
+        if any(map(_is_text, others)):
+            raise ArgumentTypeError(f"{what} must hold numbers, not text")
+        require_memory(count * max([x.nbytes for x in arrays], default=0), what)
+        if not (level := [item for item in others if isinstance(item, _LISTS)]):
+            return
+    raise ArgumentTypeError(f"{what} is not an array: its lists nest more than {_MOST_AXES} deep")
 
 
 def require_real(array: Array, op: str, name: str = "input") -> Array:

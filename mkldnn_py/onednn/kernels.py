@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mkldnn_py import _conv
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.onednn import _linear, _post_ops, _runtime, cache, faults
+from mkldnn_py.onednn import _linear, _post_ops, _runtime, cache, faults, leaks
 from mkldnn_py.onednn._primitive import Primitive, Request
 from mkldnn_py.onednn.problem import Problem
 from mkldnn_py.values import limits
@@ -13,8 +13,6 @@ from mkldnn_py.values.dtypes import DataType, Shape
 from mkldnn_py.values.post_op import PostOp
 
 _MANY_ROWS = 64
-_MAX_KEPT = 4096  # past this, such kernels run their steps apart, and leak only for a new width
-_kept: dict[object, Primitive] = {}
 
 
 def is_reference(kernel: str) -> bool:
@@ -50,7 +48,7 @@ def _walk(problem: Problem, added_axes: Shape) -> Iterator[tuple[Request, Memory
     request, first = (_conv if problem.stride else _linear).request(problem), True
     while request is not None and (first or not is_reference(request.kernel)):
         general = request.kernel.startswith("jit")
-        if (first or general) and _is_sound(request.kernel, problem) and (desc := request.weights) is not None:
+        if (first or general) and not faults.spoils(request.kernel, problem) and (desc := request.weights) is not None:
             yield request, _without(desc, added_axes) if added_axes else desc
             if general:
                 return
@@ -59,25 +57,21 @@ def _walk(problem: Problem, added_axes: Shape) -> Iterator[tuple[Request, Memory
             return
 
 
-def _is_sound(kernel: str, problem: Problem) -> bool:
-    full = len(_kept) >= _MAX_KEPT and _leaks(kernel, problem) and _kept_key(kernel, problem) not in _kept
-    return not full and not faults.spoils(kernel, problem)
+def _key(request: Request) -> object:
+    return request.kernel, request.problem, _runtime.thread_count()
 
 
-def _leaks(kernel: str, problem: Problem) -> bool:
-    return bool(problem.post_ops) and faults.CODE_NEVER_FREED.is_in(kernel)
-
-
-def _kept_key(kernel: str, problem: Problem) -> object:
-    return kernel, problem, _runtime.thread_count()
+def is_affordable(request: Request) -> bool:
+    """Tell whether `generate` may be asked for the kernel that `request` stands at."""
+    return not faults.CODE_NEVER_FREED.is_in(request.kernel) or _key(request) in leaks.generated or leaks.has_room()
 
 
 def generate(request: Request) -> Primitive:
     """Return the kernel that `request` stands at. One that would leak each time is made once only."""
-    if not _leaks(request.kernel, request.problem):
+    if not faults.CODE_NEVER_FREED.is_in(request.kernel):
         return request.compile()
-    key = _kept_key(request.kernel, request.problem)
-    return _kept.get(key) or _kept.setdefault(key, request.compile())
+    kernel: Primitive = leaks.generated.get(key := _key(request)) or leaks.generated.setdefault(key, request.compile())
+    return kernel
 
 
 def activation(step: PostOp, count: int) -> Primitive:

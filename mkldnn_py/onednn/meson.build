@@ -38,6 +38,7 @@ endforeach
 extensions = {
   '_along_axis': [indexing] + simd['along_axis'],
   '_dlpack': [],
+  '_file_guard': [static_library('file_guard', 'native/file_guard.cpp')],
   '_graph': [],
   '_jit': [],
   '_linear': [],

@@ -14,10 +14,10 @@ from mkldnn_py.network import checks
 from mkldnn_py.network.binding import Binding, fused_graph
 from mkldnn_py.network.blueprint import Blueprint
 from mkldnn_py.network.ops.operation import is_float
+from mkldnn_py.network.weights import pending_constants
 from mkldnn_py.onednn import _memory
 from mkldnn_py.packing import narrowing
 from mkldnn_py.packing.narrowing import Ranges, Recipe
-from mkldnn_py.packing.network_weights import pending_constants
 from mkldnn_py.packing.samples import Feed
 from mkldnn_py.values.dtypes import Array
 

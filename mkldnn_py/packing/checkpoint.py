@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.artifact import container
+from mkldnn_py.artifact.files import version
 from mkldnn_py.artifact.manifest import Origin
-from mkldnn_py.errors import ArgumentError
+from mkldnn_py.errors import ArgumentError, SourceError
 from mkldnn_py.packing.weight import Weight
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import limits
@@ -57,6 +58,15 @@ class Checkpoint:
     extensions: dict[str, Any] = dataclasses.field(default_factory=dict)
     files: list[str] = dataclasses.field(default_factory=list)  # all that it is read from, its own first
     lost: dict[str, str] = dataclasses.field(default_factory=dict)  # the weights among `left_out`, each with the cause
+
+    def __post_init__(self) -> None:
+        self._versions = {path: version(path) for path in self.files}
+
+    def confirm(self) -> None:
+        """Raise if one of its files has changed since it was opened."""
+        for path, earlier in self._versions.items():
+            if version(path) != earlier:
+                raise SourceError(f"{path}: it changed while it was being read")
 
     def lose(self, name: str, cause: str, is_weight: bool = True) -> None:
         """Note a tensor that cannot be read or stored."""

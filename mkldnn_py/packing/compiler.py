@@ -3,20 +3,20 @@
 import collections
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mkldnn_py.artifact import Artifact, container, files, manifest, reader, writer
 from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
-from mkldnn_py.network import checks, stored
+from mkldnn_py.network import checks, stored, weights
 from mkldnn_py.network.arguments import check_shapes
 from mkldnn_py.network.binding import fused_graph
-from mkldnn_py.network.blueprint import Blueprint, Port
+from mkldnn_py.network.blueprint import Blueprint, Node, Port
 from mkldnn_py.network.ops.operation import MISTAKES, phantom
 from mkldnn_py.network.passes import winograd as winograd_pass
 from mkldnn_py.network.passes.simplifying import simplified
-from mkldnn_py.packing import narrowing, network_weights, outputs, target
+from mkldnn_py.packing import narrowing, outputs, target
 from mkldnn_py.packing.calibration import calibrate
 from mkldnn_py.packing.network_report import NetworkReport, report_on
 from mkldnn_py.packing.onnx_import import import_model
@@ -27,9 +27,17 @@ from mkldnn_py.packing.sources.sniff import identify
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.arguments import integers
 from mkldnn_py.values.dtypes import Array, Shape
-from mkldnn_py.values.record import NETWORK
+from mkldnn_py.values.record import CONDITIONS, NETWORK
 
 _RECIPE = "narrowing"  # the extension that holds it
+
+
+class SourceNetwork(NamedTuple):
+    """A model after the passes that need no shapes."""
+
+    blueprint: Blueprint
+    metadata: dict[str, str]
+    recipe: narrowing.Recipe | None  # by which it was narrowed
 
 
 def compile_network(
@@ -65,7 +73,7 @@ def compile_network(
     winograd : bool
         Store 3x3 weights transformed, where that is faster at the usual shapes. They take up to 4 times the bytes.
     isa : str, optional
-        Choose layouts for a lower instruction set.
+        The instruction set to name in the file's label. The weights are the same for every one.
     progress : callable, optional
         Called with the bytes written and the total.
     output_names : list of str, optional
@@ -77,8 +85,38 @@ def compile_network(
         Naming every op that the model needs and networks lack, with its nodes.
     """
     output = files.as_path(output, "output")
+    keeps_precision = narrowing.make_recipe(dtype, reduce_range, calibration is not None) is None
+    return write_network(
+        read_source(source, output, may_replace=keeps_precision),
+        output,
+        input_shapes=input_shapes,
+        dtype=dtype,
+        calibration=calibration,
+        reduce_range=reduce_range,
+        winograd=winograd,
+        isa=isa,
+        progress=progress,
+        output_names=output_names,
+    )
+
+
+def write_network(
+    source: SourceNetwork,
+    output: str,
+    *,
+    input_shapes: InputShapes | None = None,
+    dtype: object = None,
+    calibration: Any = None,
+    reduce_range: bool = False,
+    winograd: bool = True,
+    isa: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    output_names: Sequence[str] | None = None,
+) -> NetworkReport:
+    """Do what `compile_network` does, for a source that has been read."""
+    packed_by = writer.this_machine() | ({} if isa is None else {"isa": target.isa_name(isa)})
     recipe, calibrated = narrowing.make_recipe(dtype, reduce_range, calibration is not None), None
-    blueprint, metadata, earlier = read_source(source, output, may_replace=recipe is None)
+    blueprint, metadata, earlier = source
     blueprint = _expecting(blueprint, input_shapes)
     ports = blueprint.outputs if output_names is None else _renamed(blueprint.outputs, output_names)
     if recipe is not None:
@@ -94,7 +132,7 @@ def compile_network(
     forms, recipe = _usual_forms(blueprint), recipe or earlier
     before = winograd_pass.sides_in(blueprint)
     sides = {} if not winograd else before if forms is None else winograd_pass.choose(blueprint, forms)
-    blueprint, tensors = network_weights.pending_constants(winograd_pass.with_sides(blueprint, sides))
+    blueprint, tensors = weights.pending_constants(winograd_pass.with_sides(blueprint, sides))
     blueprint = blueprint._replace(outputs=ports)
     extensions = {NETWORK: stored.to_json(blueprint)} | ({_RECIPE: recipe._asdict()} if recipe else {})
     try:
@@ -106,9 +144,9 @@ def compile_network(
         tensors,
         aliases={},
         metadata=metadata,
-        packed_by=target.resolve({}, isa).target,
+        packed_by=packed_by,
         extensions=extensions,
-        requires=(NETWORK,),
+        requires=(NETWORK, CONDITIONS) if blueprint.conditions else (NETWORK,),
         progress=progress,
     )
     return report_on(output, recipe, calibrated)
@@ -127,22 +165,41 @@ def difference(artifact: Artifact, source: Any) -> str | None:
         for name, side in winograd_pass.sides_in(ours).items()
         if name in theirs.constants and theirs.constants[name].shape[2:] == (3, 3)
     }
-    theirs = network_weights.with_roles(winograd_pass.with_sides(theirs, {**winograd_pass.sides_in(theirs), **sides}))[
-        0
-    ]
-    if stored.to_json(ours)["nodes"] != stored.to_json(theirs)["nodes"] or ours.results != theirs.results:
+    theirs = weights.with_roles(winograd_pass.with_sides(theirs, {**winograd_pass.sides_in(theirs), **sides}))[0]
+    if list(map(_plain, ours.nodes)) != list(map(_plain, theirs.nodes)) or ours.results != theirs.results:
         return "its graph is not the one that this release makes of the source"
+    filters = {node.inputs[1] for node in ours.nodes if node.op in ("Conv", "WinogradConv")}
     for name in {**ours.constants, **theirs.constants}:
         pair = [side.constants.get(name) for side in (ours, theirs)]
         first, second = (x.to_dense() if isinstance(x, Tensor) else np.asarray(x) for x in pair)
-        # Folded constants can differ in their last bits from one CPU to another.
-        if (first.shape, first.dtype) != (second.shape, second.dtype) or not (
-            np.allclose(first, second, 1e-6, 0, equal_nan=True)
-            if first.dtype.kind == "f"
-            else np.array_equal(first, second)
-        ):
+        if not _are_alike(first, second, is_filter=name in filters):
             return f"tensor {name!r} differs from what the source gives"
     return None
+
+
+def _plain(node: Node) -> str:
+    """Describe a node without the attributes that a convolution loses by way of Winograd's form."""
+    attributes = dict(node.attributes)
+    if node.op == "Conv":
+        attributes.pop("kernel_shape", None)
+        steps = [name for name in ("group", "strides", "dilations") if np.all(np.equal(attributes.get(name, 0), 1))]
+        attributes = {name: value for name, value in attributes.items() if name not in steps}
+    return json.dumps([*node[:4], attributes], sort_keys=True)
+
+
+def _are_alike(first: Array, second: Array, is_filter: bool) -> bool:
+    """Folded constants can differ in their last bits from one CPU to another.
+
+    A filter that was transformed and restored has the rounding of its largest tap in every other.
+    """
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    if first.dtype.kind != "f":
+        return np.array_equal(first, second)
+    largest = np.abs(np.nan_to_num(second, posinf=0, neginf=0))
+    if is_filter and second.ndim == 4:
+        largest = 4 * largest.max((2, 3), keepdims=True, initial=0)
+    return bool(np.isclose(first, second, 0, 1e-6 * largest, equal_nan=True).all())
 
 
 def _recipe_in(artifact: Artifact) -> narrowing.Recipe | None:
@@ -153,10 +210,8 @@ def _recipe_in(artifact: Artifact) -> narrowing.Recipe | None:
         raise ArtifactError(f"{artifact.path}: its record of narrowing is damaged: {error}") from None
 
 
-def read_source(
-    source: Any, output: str | None = None, *, may_replace: bool = False
-) -> tuple[Blueprint, dict[str, str], narrowing.Recipe | None]:
-    """Return the blueprint of a source after the passes that need no shapes, its metadata, and how it was narrowed."""
+def read_source(source: Any, output: str | None = None, *, may_replace: bool = False) -> SourceNetwork:
+    """Read an ONNX model or a compiled file. Refuse an `output` that would replace it."""
     path, locate, parts = find_source(source, folder.choose_onnx)
     if output is not None and not may_replace:
         outputs.protect(output, [path])
@@ -164,7 +219,7 @@ def read_source(
         kind = identify(path)
         if kind == "safetensors" and manifest.KEY in container.Container(path).metadata:
             artifact = Artifact(path)
-            return stored.read(artifact), dict(artifact.metadata), _recipe_in(artifact)
+            return SourceNetwork(stored.read(artifact), dict(artifact.metadata), _recipe_in(artifact))
         if kind != "onnx":
             raise ArgumentError("it holds weights but no graph; compile its PyTorch model with mkldnn_py.torch.export")
         onnx, model = onnx_file.load_model(path)
@@ -173,7 +228,7 @@ def read_source(
         outputs.protect(output, parts)
     metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != manifest.KEY}
     del model
-    return simplified(blueprint), metadata, None
+    return SourceNetwork(simplified(blueprint), metadata, None)
 
 
 def _renamed(ports: tuple[Port, ...], names: Sequence[str]) -> tuple[Port, ...]:

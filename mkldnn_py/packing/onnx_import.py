@@ -115,23 +115,23 @@ class _Importer:
             self.add_node(proto, scope)
 
     def add_node(self, proto: Any, scope: _Scope) -> None:
-        inputs, outputs = (
-            _without_absent_tail([name and _look_up(scope, name) for name in side])
-            for side in (proto.input, proto.output)
-        )
+        inputs, outputs = ([name and _look_up(scope, name) for name in side] for side in (proto.input, proto.output))
+        if proto.op_type == "Split":  # which cuts by the number of its outputs, wanted or not
+            outputs = [name or self.fresh("unused") for name in outputs]
         given = {
             each.name: scope.attributes.get(each.ref_attr_name) if each.ref_attr_name else each
             for each in proto.attribute
         }
         given = {name: attribute for name, attribute in given.items() if attribute is not None}
         op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
-        node = Node(op, proto.name or next(filter(None, proto.output), ""), inputs, outputs, {})
+        label = proto.name or next(filter(None, proto.output), "")
+        node = Node(op, label, _without_absent_tail(inputs), _without_absent_tail(outputs), {})
         try:
             if function := self.functions.get((proto.domain, proto.op_type, proto.overload)):
                 self.add_call(node, function, given, scope)
             elif op == "If":
                 self.add_branches(node, given, scope)
-            elif op in EXPANSIONS and len(outputs) == 1:
+            elif op in EXPANSIONS and len(node.outputs) == 1:
                 self.add_expansion(node._replace(attributes={name: self.attribute(x) for name, x in given.items()}))
             elif any(outputs):
                 self.add_op(node, given, scope.opset)

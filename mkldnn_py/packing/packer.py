@@ -121,6 +121,7 @@ def pack(
         packed_by={**chosen.target, **(given.target if has_layouts else {})},
         extensions=checkpoint.extensions,
         progress=progress,
+        last_check=checkpoint.confirm,
     )
     return Report(list(packed), errors, checkpoint.left_out)
 

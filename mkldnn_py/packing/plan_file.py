@@ -160,7 +160,7 @@ def _with_role(weight: Weight, kind: str, entry: dict[str, Any]) -> Weight:
     if weight.legacy and geometry.setdefault("groups", weight.source_shape[0]) != weight.source_shape[0]:
         raise ArgumentError(f"groups must be {weight.source_shape[0]} for a legacy grouped weight of this shape")
     complete = kind == "linear" or {"stride", "padding", "groups"} <= geometry.keys()
-    origin = entry.get("origin", "given" if complete else "guessed")
+    origin = entry.get("origin", "guessed")
     if origin in ("given", "read") and not complete:
         raise ArgumentError(f"origin {origin} needs stride, padding and groups")
     return weight._replace(role=make_role("plan", kind, weight.shape, entry.get("input_size"), origin, **geometry))

@@ -29,6 +29,14 @@ _ALIASES = {
 }
 
 
+def isa_name(isa: object) -> str:
+    """Return oneDNN's name for an instruction set."""
+    name = _ALIASES.get(str(isa).lower(), str(isa).lower())
+    if name not in _ISAS:
+        raise ArgumentError(f"isa must be one of {', '.join(_ISAS)}, not {reprlib.repr(isa)}")
+    return name
+
+
 def resolve(weights: dict[str, Weight], isa: str | None = None, threads: int | None = None) -> Plan:
     """Give a layout to each weight that lacks one."""
     if isa is None and threads is None:
@@ -42,9 +50,7 @@ def resolve(weights: dict[str, Weight], isa: str | None = None, threads: int | N
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     if isa is not None:
-        wanted = _ALIASES.get(str(isa).lower(), str(isa).lower())
-        if wanted not in _ISAS:
-            raise ArgumentError(f"isa must be one of {', '.join(_ISAS)}, not {reprlib.repr(isa)}")
+        wanted = isa_name(isa)
         env["ONEDNN_MAX_CPU_ISA"] = "ADVANCED_SIMD" if wanted == "asimd" else wanted.upper()
     command = [sys.executable, "-P", "-c", f"import {__name__} as target; target.serve()"]
     question = json.dumps(plan_file.to_json(Plan(weights, {})))

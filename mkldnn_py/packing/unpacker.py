@@ -31,6 +31,7 @@ def unpack(artifact: files.PathLike, output: files.PathLike) -> None:
         files.write_at(file, header, 0)
         for name, entry in entries.items():
             files.write_at(file, container.entry_bytes(members[name].read(), entry), len(header) + entry.start)
+        checkpoint.confirm()
 
 
 def verify(artifact: files.PathLike, against: Any = None) -> int:
@@ -62,6 +63,7 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
             raise ArtifactError(f"{opened.path}: the source's {name!r} is missing from the artifact: {cause}")
         for name in {**ours, **theirs}:
             if fault := _difference(name, ours.get(name), theirs.get(name)):
+                source.confirm()
                 raise ArtifactError(f"{opened.path}: tensor {name!r} {fault}")
     return len(opened)
 

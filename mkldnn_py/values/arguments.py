@@ -2,12 +2,13 @@
 
 import math
 import operator
+import os
 import reprlib
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mkldnn_py.errors import ArgumentError, ArgumentTypeError
+from mkldnn_py.errors import AllocationError, ArgumentError, ArgumentTypeError
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Shape
 
@@ -74,3 +75,9 @@ def field(data: object, name: str, kind: type[_T]) -> _T:
     if not isinstance(value := data[name], kind):
         raise ArgumentTypeError(f"the field {name!r} must be a {kind.__name__}, not {reprlib.repr(value)}")
     return value
+
+
+def require_memory(nbytes: int, what: str) -> None:
+    """Refuse work that needs more memory than the machine has."""
+    if nbytes > (physical := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise AllocationError(f"{what} would need {nbytes:,} bytes, and this machine has {physical:,}")

@@ -68,7 +68,7 @@ def test_a_chain_longer_than_onednn_takes():
 @up_to_avx2
 def test_what_is_fused_is_reported():
     conv = mk.Conv(IDENTITY)
-    assert conv.explain(GRID.shape, mk.Attr().sum(GRID).eltwise("relu")).unfused == ()
+    assert conv.explain(GRID.shape, mk.Attr().sum(GRID).binary("mul", 2).eltwise("relu")).unfused == ("relu",)
     assert conv.explain(GRID.shape, UNFUSED.eltwise("relu")).unfused == ("add", "relu")
 
 

@@ -70,7 +70,7 @@ def test_any_layouts(rng):
 def test_blocked_activations_reach_the_kernel_as_they_lie(shape, groups):
     weight = mk.reorder_conv2d_weight(np.ones(shape, np.float32), groups=groups)
     block = weight.desc.blocks[-1][1]
-    call = (1, 32, 9, 9), mk.DataType.f32, False, (PostOp("relu"),), block, block
+    call = (1, 32, 9, 9), mk.DataType.f32, False, (PostOp("linear", 2, 1),), block, block
     choice = Operator("test", weight, weight.role, False).prepare(*call).choice
     problem = choice.request.problem
     assert (problem.src_layout, problem.dst_layout, choice.fused, choice.repack) == (block, block, 1, None)

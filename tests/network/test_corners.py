@@ -3,10 +3,11 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from building import Model, compiled
 from onnx import helper
-from support import normal
+from support import normal, peak_bytes
 
 import mkldnn_py as mk
 
@@ -54,3 +55,77 @@ def test_output_names_may_be_any_iterable():
     assert network.run(iter(["y"]), {"x0": x}) == network.run(np.array(["y"]), {"x0": x}) == [-1]
     with pytest.raises(ValueError, match="output_names"):
         network.run(5, {"x0": x})
+
+
+def parsed(opset, text):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> f {text}')
+
+
+def test_an_attention_mask_of_integers_is_added(rng):
+    x, mask = normal(rng, 1, 1, 3, 4), np.triu(np.full((3, 3), -2), 1)
+    model = parsed(23, "(float[1,1,3,4] x, int64[3,3] mask) => (float[1,1,3,4] y) { y = Attention(x, x, x, mask) }")
+    shares = np.exp(x @ x.mT / 2 + mask)
+    np.testing.assert_allclose(compiled(model)(x, mask), shares / shares.sum(-1, keepdims=True) @ x, atol=1e-5)
+
+
+@pytest.mark.parametrize("stash_type", [1, 10, 11, 16])
+def test_a_norm_may_ask_for_any_type_of_statistics(stash_type):
+    x = np.float32([[0, 2]])
+    network = compiled(without_reference("LayerNormalization", x, [1.0, 3.0], stash_type=stash_type))
+    np.testing.assert_allclose(network(x), [[-1, 3]], atol=1e-4)
+
+
+def test_padding_gives_a_convolution_something_to_read():
+    m = Model()
+    m.check(m.Conv(m.Pad(m.input(np.zeros((1, 1, 0), np.float32), [1, 1, "n"]), [0, 0, 2] * 2), [[[1.0, 2, 3]]], [7.0]))
+
+
+def test_a_scale_for_each_channel_beside_one_zero_point():
+    m, x, grid = Model(), np.uint8([[[[5]]]]), (1.0, np.uint8(0))
+    weight = np.ones((2, 1, 1, 1), np.int8), [2.0, 3.0], np.int8(0)
+    m.check(m.known("QLinearConv", np.uint8([10, 15]).reshape(1, 2, 1, 1), m.input(x), *grid, *weight, *grid))
+
+
+def test_quantizing_divides_in_the_type_that_it_names():
+    model = parsed(23, "(float[3] x) => (uint8[3] y) <float s = {1}> { y = QuantizeLinear<precision = 10>(x, s) }")
+    assert compiled(model)(np.float32([100.52, 2.5004, 200.56])).tolist() == [100, 2, 200]  # ties, in float16
+
+
+def test_a_split_counts_its_unnamed_outputs():
+    model = parsed(13, "(float[6] x) => (float[n] a) { a, b, c = Split(x) }")
+    model.graph.node[0].output[1:] = ["", ""]
+    assert compiled(model)(np.arange(6, dtype=np.float32)).tolist() == [0, 1]
+
+
+def test_a_model_may_find_nan_by_comparing():
+    m = Model()
+    x = m.input(np.float32([1, np.nan]))
+    m.check(m.Where(m.Equal(x, x), x, 8.0))
+
+
+def test_an_onnx_file_must_be_compiled_first(tmp_path):
+    onnx.save(without_reference("Neg", np.float32([1])), tmp_path / "model.onnx")
+    with pytest.raises(mk.Error, match="compile"):
+        mk.Network(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    "values", [["a" * 10_000] + [1] * 10_000, [[[[1.0] * 1000] * 1000] * 1000] * 1000, [[1.0] * 10_000] * 10_000 + [1]]
+)
+def test_a_list_is_refused_before_it_is_built(values):
+    m = Model()
+    network = compiled(m.proto(m.Neg(m.input(np.float32([1]), ["n"]))))
+
+    def refused():
+        with pytest.raises(mk.Error):
+            network(values)
+
+    assert peak_bytes(refused) < 10 << 20
+
+
+def test_folding_lets_go_of_what_it_has_read():
+    chain = " ".join(f"v{index + 1} = Add(v{index}, c)" for index in range(40))
+    constants = "<float a = {0}, float b = {1000000}, float c = {1}>"
+    model = parsed(21, f"(float[1] x) => (float[n] y) {constants} {{ v0 = Range(a, b, c) {chain} y = Add(v40, x) }}")
+    assert peak_bytes(lambda: compiled(model)) < 40 << 20
+    assert compiled(model)(np.float32([1]))[5] == 46

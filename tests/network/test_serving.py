@@ -80,6 +80,7 @@ def test_workers_share_a_file_that_is_replaced_under_load(server):
     assert post(REQUEST) == (200, {"y": [[2.0] * 32]})
     status, reply = post({"x": [[1.0]]})
     assert status == 400 and "'x'" in reply["error"]
+    assert post({"x": [[3e38] * 32]})[0] == 422  # JSON has no infinity
     done, seen = threading.Event(), set()
 
     def client():

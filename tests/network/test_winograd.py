@@ -108,13 +108,43 @@ def test_sizes_other_than_the_expected_one_are_right(rng):
     assert "winograd4" in kernels(network, normal(rng, 1, 32, 1, 1))[0]
 
 
-def test_nan_reaches_its_neighbours_and_no_further_than_their_squares(rng):
-    model, x, _ = one_layer(rng)
-    x[0, 5, 9, 9] = np.nan
-    is_nan = np.isnan(compiled(model)(x))
-    assert is_nan[..., 8:11, 8:11].all()
-    is_nan[..., 8:12, 8:12] = False
-    assert not is_nan.any()
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize("value", [300, -1e4, 1e6, 3e38, np.inf, np.nan])
+@pytest.mark.parametrize("spoiled", [np.s_[5], np.s_[:]])
+def test_one_wild_pixel_changes_only_its_own_window(rng, side, value, spoiled):
+    model, x, weight = one_layer(rng)
+    with forcing(side):
+        network = compiled(model)
+    assert f"winograd{side}" in kernels(network, x)[0]
+    for row, column in ((9, 9), (0, 0), (11, 12), (23, 16)):
+        wild, is_near = x.copy(), np.zeros((24, 24), bool)
+        wild[0, spoiled, row, column] = value
+        is_near[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] = True
+        result, expected = network(wild), direct(wild, weight).numpy()
+        assert_near(result[..., ~is_near], expected[..., ~is_near].astype(np.float32), 1e-4)
+        if abs(value) < 1e30 or (spoiled == 5 and not np.isfinite(value)):
+            assert_near(result[..., is_near], expected[..., is_near].astype(np.float32), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda m, y: m.Div(m.Clip(y, 0.0, 1.0), m.Add(y, 1e-8)),
+        lambda m, y: m.Greater(y, 0.0),
+        lambda m, y: m.Cast(m.Relu(y), to=onnx.TensorProto.BOOL),
+        lambda m, y: m.Sign(y),
+    ],
+)
+def test_exact_zeros_that_decide_something_stay_exact(rng, use):
+    rows, columns = np.ogrid[:26, :26]
+    m = Model()
+    mask = m.input(np.ones((1, 32, 1, 1), np.float32) * (np.hypot(rows - 13, columns - 11) > 7))
+    m.check(use(m, m.Conv(mask, np.abs(normal(rng, 32, 32, 3, 3)))))
+
+
+def test_a_layer_that_counts_gives_whole_numbers(rng):
+    m = Model()
+    m.check(m.Conv(m.input(np.float32(rng.random((1, 32, 26, 26)) > 0.5)), np.ones((32, 32, 3, 3))), tolerance=0)
 
 
 def test_weights_that_are_not_finite_stay_as_they_are(rng):
@@ -136,4 +166,5 @@ def test_the_report_the_flag_and_compiling_again(rng, tmp_path):
         assert "Winograd" not in cli("compile", given_source, "-o", plain, "--no-winograd").stdout
         assert "panels:direct" in kernels(mk.Network(plain), x)[0]
         assert_near(mk.Network(plain)(x), direct(x, weight).float().numpy())
+        mk.verify(plain, source)
     assert mk.compile_network(plain, plain).winograd == {"conv0": 4}

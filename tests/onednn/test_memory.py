@@ -104,12 +104,12 @@ def test_no_room_for_threads_is_an_error():
 
 
 @not_sanitized
-@pytest.mark.parametrize("kept", [4096, 10])
+@pytest.mark.parametrize("kept", [128, 10])
 def test_a_fixed_set_of_sizes_levels_off(kept):
     code = """
     import warnings
-    from mkldnn_py.onednn import kernels
-    kernels._MAX_KEPT = int(sys.argv[1])
+    from mkldnn_py.onednn import leaks
+    leaks.MOST_KERNELS = int(sys.argv[1])
     warnings.simplefilter("ignore")
     conv = mk.Conv(mk.reorder_conv2d_weight(np.ones((32, 32, 3, 3), "f4"), padding=1, input_size=(1, 32, 12, 12)))
     mk.set_cache_capacity(8)
@@ -172,3 +172,24 @@ def test_an_artifact_larger_than_memory_opens(tmp_path):
     values = mk.load(tmp_path / "sparse", verify=False)["w"]
     assert (values.size, values[-1]) == (size, 0)
     (tmp_path / "sparse").unlink()
+
+
+@not_sanitized
+def test_new_sizes_and_new_graphs_leak_within_a_budget():
+    code = """
+    import gc, warnings, psutil
+    from mkldnn_py.graph import Graph
+    warnings.simplefilter("ignore")
+    weight = np.ones((16, 16, 3, 3), "f4")
+    conv = mk.Conv(mk.reorder_conv2d_weight(weight, padding=1, input_size=(1, 16, 32, 32)))
+    for batch in range(2):
+        for index in range(200 * batch, 200 * batch + 200):
+            x = np.ones((1, 16, 3 + index % 20, 3 + index // 20), "f4")
+            g = Graph()
+            g.output(g.relu(g.conv(g.input(x.shape), g.constant(weight), padding=1)))
+            assert g.compile()(x)[0][0, 0, 1, 1] == 144 == conv(x, mk.Attr().binary("add", x))[0, 0, 1, 1] - 1
+        gc.collect(), mk.clear_cache()
+        print(psutil.Process().memory_info().rss)
+    """
+    middle, end = map(int, run_code(code).split())
+    assert end - middle < 8 << 20

@@ -92,7 +92,7 @@ def test_a_plan_does_not_replace_its_checkpoint(state, output):
 @pytest.mark.parametrize("dtype", ["f32", "s8"])
 def test_resolved_under_sse41_packed_here_and_run_there(tmp_path, state, output, dtype):
     entry = {"kind": "conv2d", "shape": [32, 32, 3, 3], "dtype": dtype, "stride": 1, "padding": 1, "groups": 1}
-    plan = {"mkldnn_py_plan": 1, "tensors": {"conv": {**entry, "input_size": [1, 32, 14, 14]}}}
+    plan = {"mkldnn_py_plan": 1, "tensors": {"conv": {**entry, "origin": "given", "input_size": [1, 32, 14, 14]}}}
     here = mk.plan(plan, tmp_path / "plan")["tensors"]["conv"]["layout"]
     run_code("mk.plan(sys.argv[1], sys.argv[1])", tmp_path / "plan", ONEDNN_MAX_CPU_ISA="SSE41")
     mk.pack(state, output, plan=tmp_path / "plan")
@@ -106,6 +106,12 @@ def test_resolved_under_sse41_packed_here_and_run_there(tmp_path, state, output,
     """
     repacks, value = run_code(code, output, ONEDNN_MAX_CPU_ISA="SSE41").split()
     assert (repacks, float(value)) == ("0", pytest.approx(state["conv"][0].sum(), abs=0.5))
+
+
+@pytest.mark.parametrize("origin", [{}, {"origin": None}])
+def test_a_plan_without_an_origin_is_a_guess(origin):
+    entry = {"kind": "conv2d", "shape": [8, 8, 3, 3], "dtype": "f32", "stride": 1, "padding": 1, "groups": 1}
+    assert mk.plan({"mkldnn_py_plan": 1, "tensors": {"w": entry | origin}})["tensors"]["w"]["origin"] == "guessed"
 
 
 def test_isa_and_threads(state, output):

@@ -157,6 +157,7 @@ NETWORK_INPUTS = np.ones((1, 3, 6, 7), np.float32), np.array([0, 5, -2])
 NETWORK_HEADER, NETWORK_DATA = _compiled_network()
 _MANIFEST = NETWORK_HEADER["__metadata__"]["mkldnn_py"]
 _LINEAR = {"kind": "linear", "shape": [8, 4], "dtype": "bf16", "swapped": True, "input_size": [2, 8]}
+_MANIFEST["extensions"]["network"]["conditions"] = [[[0, 2], 2, "%", 0, "==", [0, 0], "sqrt", 9.5, "<", "and"]]
 PLAN = mk.plan(TENSORS)
 PLAN["tensors"]["fc"] = _LINEAR
 JSON_SEEDS = {

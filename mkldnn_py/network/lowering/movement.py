@@ -120,9 +120,12 @@ def _gather(b: StepBuilder, forms: Forms, x: Located, indices: Located, *, axis:
     if indices.known is not None and indices.size == 1 and -length <= (index := indices.known.item()) < length:
         part = x.view.window(with_size((0,) * x.ndim, axis, index % length), with_size(x.shape, axis, 1))
         return b.reshaped(x.seen_as(part), forms[0].shape)
-    x, result = b.in_layout(x), b.new(dense(forms[0].shape), x.dtype)
+    x = b.compact(x) if indices.ndim == 1 else b.in_layout(x)  # a list of indices leaves the order of the axes alone
+    result = b.new(x.view.dense_like(forms[0].shape) if indices.ndim == 1 else dense(forms[0].shape), x.dtype)
     indices = b.in_layout(b.apply("Cast", indices, to=INT64.name))
-    extent = math.prod(x.shape[:axis]), length, math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize
+    order = x.view.order if indices.ndim == 1 else list(range(x.ndim))
+    outer = math.prod(x.shape[other] for other in order[: order.index(axis)])
+    extent = outer, length, x.size // (outer * length) * x.dtype.itemsize
     b.run("gather", Gather(extent, indices.size), x, indices, result)
     b.step.index_range = f"from {-length:,} to {length - 1:,}"
     return result

@@ -110,7 +110,7 @@ def _attention(
         visible = visible & (np.arange(total) < lengths.reshape(-1, 1, 1, 1))
     bias = np.where(visible, 0, -np.inf).astype(heads.dtype)
     if mask is not None:
-        added = np.where(mask, 0, -np.inf).astype(heads.dtype) if mask.dtype == BOOL else widened(mask)
+        added = np.where(mask, 0, -np.inf).astype(heads.dtype) if mask.dtype == BOOL else mask.astype(heads.dtype)
         bias = bias + np.pad(added, [*[(0, 0)] * (mask.ndim - 1), (0, total - mask.shape[-1])], constant_values=-np.inf)
     keys, values = (widened(x).repeat(heads.shape[1] // x.shape[1], 1) for x in (key, value))
     stages = [heads @ keys.swapaxes(2, 3) * (heads.shape[3] ** -0.5 if scale is None else scale)]

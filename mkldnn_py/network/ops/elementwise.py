@@ -140,7 +140,7 @@ _BINARY = {
     **{name: getattr(np, f"logical_{name.lower()}") for name in ("And", "Or", "Xor")},
     **{f"Bitwise{name}": getattr(np, f"bitwise_{name.lower()}") for name in ("And", "Or", "Xor")},
 }
-_COMPARISONS = {
+COMPARISONS = {
     "Equal": np.equal,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
@@ -151,7 +151,7 @@ _COMPARISONS = {
 OPS: dict[str, Operation] = {
     **{name: _unary(function) for name, function in _UNARY.items()},
     **{name: _binary(function) for name, function in _BINARY.items()},
-    **{name: _binary(function, _truth_form) for name, function in _COMPARISONS.items()},
+    **{name: _binary(function, _truth_form) for name, function in COMPARISONS.items()},
     "Activation": Operation(_activation, _activation_form),  # any row of the table of activations
     "Sum": _variadic(np.add),
     "Max": _variadic(np.maximum),

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mkldnn_py.network.blueprint import element_type
 from mkldnn_py.network.ops.operation import (
-    F32,
     Operation,
     axis_of,
     broadcast,
@@ -22,6 +22,7 @@ from mkldnn_py.values.batch_norm import BatchNorm
 from mkldnn_py.values.dtypes import Array, Shape
 
 EPSILON = 9.999999747378752e-06  # ONNX's default, which is a float32
+_STASH_TYPES = {1: "float32", 10: "float16", 11: "float64", 16: "bfloat16"}  # by ONNX's codes
 
 
 def _moments(x: Array, axes: Shape) -> tuple[Array, Array]:
@@ -100,8 +101,8 @@ def _layer_norm_form(
     axis = axis_of(axis, x.ndim)
     shapes = [values.shape for values in affine if values is not None]
     require(broadcast(x.shape, *shapes) == x.shape, "a scale and a bias that broadcast to the input")
-    require(stash_type in (1, 11), "statistics in float32 or float64")
-    statistic = phantom((*x.shape[:axis], *[1] * (x.ndim - axis)), F32 if stash_type == 1 else np.dtype(np.float64))
+    require(stash_type in _STASH_TYPES, "statistics in a type of floats")
+    statistic = phantom((*x.shape[:axis], *[1] * (x.ndim - axis)), element_type(_STASH_TYPES[stash_type]))
     return [same_form(x), statistic, statistic]
 
 

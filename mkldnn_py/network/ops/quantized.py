@@ -18,7 +18,7 @@ BYTES = (U8, S8)
 
 def _check_parameters(x: Array, scale: Array, zero: Array | None, axis: int, block_size: int) -> None:
     require(is_float(scale.dtype) and block_size >= 0, "a scale of floats")
-    require(zero is None or zero.shape == scale.shape or zero.size == scale.size == 1, "a zero point for each scale")
+    require(zero is None or zero.shape == scale.shape or zero.size == 1, "one zero point, or one for each scale")
     if scale.size != 1:
         axis = axis_of(axis, x.ndim)
         blocks = (*x.shape[:axis], -(-x.shape[axis] // max(block_size, 1)), *x.shape[axis + 1 :])

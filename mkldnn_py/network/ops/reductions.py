@@ -93,7 +93,9 @@ def _top_form(x: Array, k: Array, *, axis: int = -1, **others: int) -> tuple[Arr
 def _accumulation(join: np.ufunc) -> Operation:
     def meaning(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
         direction = slice(None, None, -1 if reverse else 1)
-        totals = join.accumulate(np.moveaxis(widened(x), axis.item(), 0)[direction])
+        totals = join.accumulate(
+            np.moveaxis(x, axis.item(), 0)[direction].astype(float if is_float(x.dtype) else x.dtype)
+        )
         if exclusive:
             totals = np.concatenate([np.full_like(totals[:1], join.identity), totals[:-1]])
         return np.moveaxis(totals[direction], 0, axis.item())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Stretch(NamedTuple):
     axis: int
     old: int
     new: int
-    scale: float
+    scale: Fraction
     start: float  # of the region of interest, from 0 to 1
     end: float
 
@@ -37,6 +38,12 @@ class Sampling(NamedTuple):
     positions: Array
     weights: Array
     outside: Array  # which new positions take the extrapolation value
+
+
+def _simplest(scale: np.float32) -> Fraction:
+    """Return the fraction that a scale was rounded from, such as 1/3, or else its own value."""
+    simple = Fraction(float(scale)).limit_denominator(4096)
+    return simple if np.float32(float(simple)) == scale else Fraction(float(scale))
 
 
 def _stretches(
@@ -51,19 +58,19 @@ def _stretches(
     )
     if sizes is not None and sizes.size:
         new = integers_of(sizes)
-        factors = [after / before if before else 1.0 for after, before in zip(new, old, strict=True)]
+        factors = [Fraction(after, before) if before else Fraction(1) for after, before in zip(new, old, strict=True)]
         if policy != "stretch":
             factors = [{"not_larger": min, "not_smaller": max}[policy](factors)] * len(old)
-            new = [math.floor(factors[0] * size + 0.5) for size in old]
+            new = [math.floor(factors[0] * size + Fraction(1, 2)) for size in old]
     else:
         require(
             scales is not None and scales.shape == (len(chosen),) and (scales > 0).all(),
             "sizes, or a positive scale for each axis",
         )
         assert scales is not None
-        factors = scales.astype(np.float64).tolist()
+        factors = list(map(_simplest, scales.astype(np.float32)))
         new = [
-            math.floor(np.float32(size) * np.float32(factor)) if size < 2**24 else math.floor(size * factor)
+            math.floor(np.float32(size) * np.float32(float(factor))) if size < 2**24 else math.floor(size * factor)
             for size, factor in zip(old, factors, strict=True)
         ]
     require(all(before or not after for before, after in zip(old, new, strict=True)), "elements to resize")
@@ -75,18 +82,22 @@ def _stretches(
 
 
 def _coordinates(stretch: Stretch, mode: str) -> Any:
-    """Return where each new position lies among the old ones. They are float32, on which ties depend."""
+    """Return where each new position lies among the old ones. One division comes last, so that ties are exact."""
     _, old, new, scale, start, end = stretch
-    x: Any = np.arange(new, dtype=np.float32 if new < 2**22 else np.float64)
+    x: Any = np.arange(new, dtype=np.float64)
     last = old - 1
+
+    def unscaled(positions: Array) -> Array:
+        return positions * float(scale.denominator) / float(scale.numerator)
+
     if mode == "half_pixel" or (mode == "pytorch_half_pixel" and new > 1):
-        return (x + 0.5) / scale - 0.5
+        return unscaled(x + 0.5) - 0.5
     if mode == "half_pixel_symmetric":
-        return old / 2 * (1 - new / (scale * old)) + (x + 0.5) / scale - 0.5
+        return last / 2 + unscaled(x + 0.5 - new / 2)
     if mode == "asymmetric":
-        return x / scale
+        return unscaled(x)
     if mode == "tf_half_pixel_for_nn":
-        return (x + 0.5) / scale
+        return unscaled(x + 0.5)
     if mode == "tf_crop_and_resize":
         return start * last + x * (end - start) * last / (new - 1) if new > 1 else x + (start + end) / 2 * last
     require(mode in ("align_corners", "pytorch_half_pixel"), f"a known coordinate_transformation_mode, not {mode!r}")
@@ -118,13 +129,13 @@ def samplings(
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     stretches = _stretches(shape, roi if crops else None, scales, sizes, axes, keep_aspect_ratio_policy)
     for stretch in sorted(stretches, key=lambda stretch: (stretch.scale, -stretch.axis)):
-        if (stretch.new, stretch.scale, stretch.start, stretch.end) == (stretch.old, 1, 0, 1):
+        if stretch.new == stretch.old and stretch.scale == 1 and (stretch.start, stretch.end) == (0, 1):
             continue
-        centres = _coordinates(stretch, coordinate_transformation_mode).astype(np.float64)[:, None]
+        centres = _coordinates(stretch, coordinate_transformation_mode)[:, None]
         if mode == "nearest":
             positions, weights = _ROUNDINGS[nearest_mode](centres), np.ones_like(centres)
         else:
-            narrowing = min(stretch.scale, 1) if antialias else 1
+            narrowing = min(float(stretch.scale), 1) if antialias else 1
             reach = math.ceil({"linear": 1, "cubic": 2}[mode] / narrowing)
             positions = np.floor(centres) + np.arange(1 - reach, reach + 1)
             distance = abs(positions - centres) * narrowing

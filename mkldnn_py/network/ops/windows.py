@@ -50,7 +50,7 @@ def _halves(total: int, auto_pad: str) -> tuple[int, int]:
 def _axes(sizes: Shape, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> Iterator[Shape]:
     """Yield the size, kernel, stride, dilation and both pads of each axis, checked."""
     rank = len(sizes)
-    require(rank >= 1 and 0 not in sizes, "an input (batch, channels, ...) that has positions")
+    require(rank >= 1, "an input (batch, channels, ...) that has positions")
     require(auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"a known auto_pad, not {auto_pad!r}")
     sides = _per_axis(pads if auto_pad == "NOTSET" else None, 2 * rank, "pads", 0)
     steps = [
@@ -80,6 +80,7 @@ def slides(
         if ceil_mode and auto_pad == "NOTSET":  # but no window starts behind the input
             count = -(-room // stride) + 1
             count -= (count - 1) * stride >= size + before
+        require(size or auto_pad == "NOTSET", "an input that has positions")
         require(count >= 1, f"an input no smaller than its window of {span}")
         require(kernel <= limits.KERNEL_SIZE, f"a kernel within the limit of {limits.KERNEL_SIZE}")
         found.append(Slide(size, count, kernel, stride, dilation, before, after))
@@ -107,6 +108,7 @@ def transposed_slides(
         if wanted or auto_pad.startswith("SAME"):
             result = wanted[axis] if wanted else size * stride
             before = _halves(max(reach + extras[axis] - result, 0), auto_pad)[0]
+        require(size, "an input that has positions")
         require(result >= 1, "padding that leaves a result")
         found.append(Slide(size, result, kernel, stride, dilation, before, reach - before - result))
     return found
@@ -229,6 +231,7 @@ def pool_slides(
     **geometry: Any,
 ) -> list[Slide]:
     """Work out any pooling op from its attributes."""
+    require(0 not in shape[2:], "an input that has positions")
     axes = slides(shape[2:], kernel_shape, **geometry)
     for size, result, kernel, stride, dilation, before, after in axes if count_include_pad else ():
         overhangs = (result - 1) * stride + (kernel - 1) * dilation >= before + size + after
@@ -244,7 +247,7 @@ def _pool_form(x: Array, **attributes: Any) -> tuple[Array, Array]:
 
 
 def _window_sums(x: Array, axes: list[Slide]) -> Array:
-    sums = np.zeros((*x.shape[:2], *[axis.result for axis in axes]), x.dtype)
+    sums = np.zeros((*x.shape[:2], *[axis.result for axis in axes]), np.float64)
     for _, source, target in _taps(axes):
         sums[target] += x[source]
     return sums

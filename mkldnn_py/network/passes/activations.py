@@ -21,7 +21,8 @@ class Gate(NamedTuple):
 
 
 def _near(value: float | None, wanted: float) -> bool:
-    return value is not None and math.isclose(value, wanted, rel_tol=4e-6)
+    """Tell whether a factor is `wanted`, but for its rounding to float32."""
+    return value is not None and math.isclose(value, wanted, rel_tol=3e-7)
 
 
 class _Reader:
@@ -54,9 +55,7 @@ class _Reader:
     def plus(self, name: str, constant: float) -> str | None:
         """Return what `constant` is added to, to make `name`."""
         node = self.wiring.maker(name, "Add")
-        return (
-            next((x for x, other in either_order(node) if _near(self.number(other), constant)), None) if node else None
-        )
+        return next((x for x, other in either_order(node) if self.number(other) == constant), None) if node else None
 
     def scaled(self, name: str) -> tuple[float, str]:
         """Return a value as a multiple of another."""

@@ -5,6 +5,7 @@ import numpy as np
 from mkldnn_py.network.blueprint import Node
 from mkldnn_py.network.ops.norms import EPSILON
 from mkldnn_py.network.ops.operation import F32
+from mkldnn_py.network.passes.exactness import exact_values
 from mkldnn_py.network.passes.rewriting import Wiring, either_order
 from mkldnn_py.values import batch_norm
 from mkldnn_py.values.dtypes import Array
@@ -12,7 +13,13 @@ from mkldnn_py.values.dtypes import Array
 LAYERS = ("Conv", "ConvTranspose", "Linear")
 
 
-def fold(wiring: Wiring, node: Node) -> list[Node] | None:
+def fold_all(wiring: Wiring) -> None:
+    """Fold each but those whose last bits matter, as those of a count that is then divided and compared."""
+    exact = exact_values(wiring.nodes, wiring.values.known)
+    wiring.rewrite(lambda wiring, node: None if node.outputs[0] in exact else _fold(wiring, node))
+
+
+def _fold(wiring: Wiring, node: Node) -> list[Node] | None:
     """Replace the scaling node by a copy of its layer that has other weights."""
     if node.op not in ("BatchNormalization", "Add", "Sub", "Mul", "Div"):
         return None

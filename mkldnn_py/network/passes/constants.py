@@ -22,6 +22,7 @@ def fold(wiring: Wiring, node: Node) -> list[Node] | str | None:
     if all(name in known for name in node.inputs if name):
         with contextlib.suppress(ArgumentError):  # it may lie in a branch that is never taken
             if wiring.values.infer(node):
+                wiring.values.release_inputs(node, wiring.readers)
                 return []
     return None
 

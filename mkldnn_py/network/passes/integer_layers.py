@@ -94,7 +94,7 @@ def _dequantized_weight(wiring: Wiring, node: Node) -> ByteWeight | None:
     axis = maker.attributes.get("axis", 1)
     by_output = axis in (int(is_swapped), is_swapped - values.ndim) and scale.shape == (values.shape[axis],)
     if not (scale.size == 1 or by_output) or (
-        zero is not None and (zero.dtype, zero.size) != (values.dtype, scale.size)
+        zero is not None and (zero.dtype != values.dtype or zero.size not in (1, scale.size))
     ):
         return None
     return ByteWeight(wiring.transposed(maker.inputs[0]) if is_swapped else maker.inputs[0], zero, scale)

@@ -40,7 +40,8 @@ def expand(wiring: Wiring, node: Node) -> list[Node] | None:
     ):
         zero = wiring.new_constant("zero", np.zeros((), dtype))
         is_single = node.inputs[1] in known and known[node.inputs[1]].size == 1
-        return [node._replace(inputs=(*node.inputs[:2], zero), attributes={})] if is_single else None
+        others = {name: value for name, value in node.attributes.items() if name != "output_dtype"}
+        return [node._replace(inputs=(*node.inputs[:2], zero), attributes=others)] if is_single else None
     if node.op == DQ and not node.input(2) and (maker := wiring.maker(node.inputs[0], Q)):
         made, is_single = affine_of(wiring, maker), node.inputs[1] in known and known[node.inputs[1]].size == 1
         zero = wiring.new_constant("zero", np.zeros((), made.dtype)) if made and is_single else ""
@@ -55,6 +56,7 @@ def expand(wiring: Wiring, node: Node) -> list[Node] | None:
     if (
         x_scale.size != 1
         or scale.size != 1
+        or known.get(node.inputs[5], weight_scale).size not in (1, weight_scale.size)
         or (node.input(8) and (bias is None or weight_scale.size not in (1, bias.size)))
     ):
         return None

@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
-from mkldnn_py.network.blueprint import Blueprint, Node, needed, pruned
+from mkldnn_py.network.blueprint import Blueprint, Node, count_readers, needed, pruned
 from mkldnn_py.network.inference import Values
 from mkldnn_py.network.ops.reductions import reduced_axes
 from mkldnn_py.values.dtypes import Array
@@ -28,7 +28,7 @@ class Wiring:
 
     def rewrite(self, rule: "Callable[[Wiring, Node], Sequence[Node] | str | None]") -> None:
         """Offer each node to `rule`. It may return nodes to replace it, or a value that equals its result."""
-        self.readers = collections.Counter(itertools.chain(self.results, *(node.inputs for node in self.nodes)))
+        self.readers = count_readers(self.nodes, self.results)
         aliases: dict[str, str] = {}
         self._makers, rewritten = {}, []
         for node in self.nodes:

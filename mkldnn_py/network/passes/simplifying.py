@@ -28,9 +28,9 @@ def simplified(blueprint: Blueprint) -> Blueprint:
         activations.recognise,
         padding.absorb,
         linear.recognise,
-        batch_norm.fold,
     ):
         wiring.rewrite(rule)
+    batch_norm.fold_all(wiring)
     linear.join_siblings(wiring)
     return rewritten(blueprint, wiring)
 

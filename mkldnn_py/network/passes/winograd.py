@@ -7,6 +7,7 @@ import numpy as np
 
 from mkldnn_py.network.blueprint import Blueprint, Node
 from mkldnn_py.network.ops.operation import F32
+from mkldnn_py.network.passes.exactness import exact_values
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import winograd
 from mkldnn_py.values.dtypes import Array, Shape
@@ -35,28 +36,35 @@ def _is_plain_3x3(node: Node, weight: Shape) -> bool:
     return node.op == "WinogradConv" or (node.op == "Conv" and weight[2:] == (3, 3) and steps == {1})
 
 
+def _bears_rounding(weight: Array | Tensor) -> bool:
+    """Weights that count or take differences give exact sums, which the transforms would not."""
+    sizes = np.abs(weight.to_dense() if isinstance(weight, Tensor) else weight)
+    if not np.isfinite(sizes).all():
+        return False
+    are_whole = (sizes * 256 == np.floor(sizes * 256)).all()
+    are_alike = ((sizes == 0) | (sizes == sizes.max())).all()
+    return not (are_whole or are_alike)
+
+
 def choose(blueprint: Blueprint, forms: Mapping[str, Array]) -> Sides:
     """Return the side that suits each weight whose readers could all take it transformed, at the usual sizes."""
     results: dict[str, list[Shape]] = {}
-    others = set(blueprint.results)
+    others, exact = set(blueprint.results), exact_values(blueprint.nodes, blueprint.constants)
     for node in blueprint.nodes:
         weight = blueprint.constants.get(name := node.input(1))
         fits = weight is not None and weight.dtype == F32 and _is_plain_3x3(node, weight.shape)
+        fits = fits and node.outputs[0] not in exact
         if fits and node.outputs[0] in forms:
             results.setdefault(name, []).append(forms[node.outputs[0]].shape)
         others.update(node.inputs[:1] + node.inputs[2:] if fits else node.inputs)
     sides = {}
     for name, shapes in results.items():
         weight, best = blueprint.constants[name], 1
-        if (
-            name not in others
-            and min(weight.shape[:2]) >= _FEW_CHANNELS
-            and (isinstance(weight, Tensor) or np.isfinite(weight).all())
-        ):
+        if name not in others and min(weight.shape[:2]) >= _FEW_CHANNELS:
             costs = {side: sum(_cost(weight.shape, shape, side) for shape in shapes) for side in (1, *winograd.POINTS)}
             for side in winograd.POINTS:
                 best = side if costs[side] < _WORTH_ITS_BYTES * costs[best] else best
-        if best > 1:
+        if best > 1 and _bears_rounding(weight):
             sides[name] = best
     return sides
 

@@ -1,11 +1,10 @@
 """One safetensors file."""
 
 import functools
-import os
 
 import numpy as np
 
-from mkldnn_py.artifact import load, manifest
+from mkldnn_py.artifact import files, load, manifest
 from mkldnn_py.artifact.container import Container, Entry
 from mkldnn_py.errors import SourceError
 from mkldnn_py.packing.checkpoint import Checkpoint, Member
@@ -15,7 +14,7 @@ from mkldnn_py.values.dtypes import Array
 
 def read(path: str) -> Checkpoint:
     """Read the header. Each tensor is mapped only while it is in use, so any number of shards can be open."""
-    version, file = _version(os.stat(path)), Container(path)
+    version, file = files.version(path), Container(path)
     if manifest.KEY in file.metadata:
         return artifact_file.read(load(path))
     borrow = functools.partial(_borrow, path, version, len(file.header))
@@ -26,15 +25,10 @@ def read(path: str) -> Checkpoint:
     return Checkpoint(members, file.metadata)
 
 
-def _version(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _borrow(path: str, version: tuple[int, ...], data_start: int, entry: Entry) -> Array:
+def _borrow(path: str, version: object, data_start: int, entry: Entry) -> Array:
     if not entry.nbytes:
         return np.empty(entry.shape, entry.dtype)
     with open(path, "rb") as file:
-        if _version(os.fstat(file.fileno())) != version:
+        if files.version(path) != version:
             raise SourceError(f"{path}: it changed while it was being read")
-        data = np.memmap(file, np.uint8, "r", data_start + entry.start, entry.nbytes)
-    return np.ndarray(entry.shape, entry.dtype, data)
+        return np.ndarray(entry.shape, entry.dtype, files.MappedFile(file), data_start + entry.start)

@@ -31,7 +31,7 @@ def identify(path: str) -> str:
         return _identify_zip(path)
     if start[:1] == b"\x80":
         return "torch"
-    if start[:1] == b"\x08":  # protobuf's first field, which is ONNX's IR version
+    if start.startswith(container.ONNX_START):
         return "onnx"
     text = start.decode(json.detect_encoding(start), "ignore").lstrip()
     if text.startswith(("{", "//", "/*")):

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mkldnn_py.errors import import_extra
+from mkldnn_py.onednn._file_guard import FileGuard
 from mkldnn_py.packing.checkpoint import Checkpoint
 from mkldnn_py.packing.sources import inert, mapping
 from mkldnn_py.values.dtypes import Array
@@ -20,11 +21,13 @@ from mkldnn_py.values.dtypes import Array
 def read(path: str) -> Checkpoint:
     """Load the file with ``weights_only=True``, mapping it if it is in the zip format."""
     torch = import_extra("torch", "torch", f"reading {path}")
-    mapped = _can_map(path)
+    mapped, earlier = _can_map(path), _mappings_of(path)
     with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
         # Given a name that ends in .safetensors, torch would believe it.
         state = inert.load(torch, f"/proc/self/fd/{file.fileno()}" if path.endswith(".safetensors") else path, mapped)
-    return mapping.read(state, _lender(path) if mapped else np.asarray, os.path.getsize(path))
+        guards = {span: FileGuard(span.start, len(span), file.fileno(), path) for span in _mappings_of(path) - earlier}
+    lend = _lender(guards) if mapped else np.asarray
+    return mapping.read(state, lend, os.path.getsize(path))
 
 
 def _can_map(path: str) -> bool:
@@ -42,18 +45,22 @@ def _can_map(path: str) -> bool:
             return False
 
 
-def _lender(path: str) -> Callable[[Array], Array]:
-    """Return a function that gives a view of an array, and unmaps its pages when that view is dropped."""
+def _mappings_of(path: str) -> set[range]:
+    """Return the addresses at which this process maps a file."""
     with open(path, "rb") as file, open("/proc/self/maps") as maps:
         suffix = os.readlink(f"/proc/self/fd/{file.fileno()}")
         lines = [line for line in maps if line.rstrip("\n").endswith(f" {suffix}")]
-    mappings = [[int(bound, 16) for bound in line.split()[0].split("-")] for line in lines]
+    return {range(*[int(bound, 16) for bound in line.split()[0].split("-")]) for line in lines}
+
+
+def _lender(guards: dict[range, FileGuard]) -> Callable[[Array], Array]:
+    """Return a function that gives a view of an array, and unmaps its pages when that view is dropped."""
     madvise = ctypes.CDLL(None).madvise
     madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
     def release(array: Array) -> None:
         low, high = np.lib.array_utils.byte_bounds(array)
-        if any(start <= low and high <= end for start, end in mappings):  # other memory would lose its contents
+        if any(span.start <= low and high <= span.stop for span in guards):  # other memory would lose its contents
             low -= low % mmap.PAGESIZE
             madvise(low, high - low, mmap.MADV_DONTNEED)
 

@@ -10,7 +10,7 @@ from torch import fx, nn
 from mkldnn_py.onednn import cache
 from mkldnn_py.torch.backend.draft import Draft
 from mkldnn_py.torch.backend.program import PartitionProgram, Template
-from mkldnn_py.torch.backend.weight_watch import Watch, addresses, is_plain
+from mkldnn_py.torch.backend.weight_watch import Watch, is_plain, places
 
 Tensors = Sequence[torch.Tensor]
 _calls: "weakref.WeakSet[PartitionCall]" = weakref.WeakSet()
@@ -52,10 +52,9 @@ class PartitionCall:
 
     def _program(self, weights: Tensors) -> PartitionProgram | None:
         """Weights that change between all calls are not worth packing, so new ones wait for their second."""
-        watch, program = self._programs.get(at := addresses(weights), (None, None))
-        if watch is None or not watch.matches(weights, at):
+        watch, program = self._programs.get(at := places(weights), (None, None))
+        if watch is None or not watch.matches(weights):
             is_new, self._is_new = self._is_new, False
-            self._forget_changed()
             watch, program = Watch(weights, functools.partial(self._programs.pop, at, None)), None
             self._programs[at] = watch, None
             if not is_new:
@@ -63,11 +62,6 @@ class PartitionCall:
         if program is None:
             self._programs[at] = watch, (program := PartitionProgram(self._template, weights))
         return program
-
-    def _forget_changed(self) -> None:
-        for at, (watch, _) in self._programs.copy().items():
-            if not watch.is_current():
-                self._programs.pop(at, None)
 
     def forget(self) -> None:
         """Drop every program."""

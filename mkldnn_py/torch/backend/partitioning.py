@@ -15,7 +15,7 @@ from torch import fx, nn
 from mkldnn_py.torch.backend import lowering
 from mkldnn_py.torch.backend.calls import PartitionCall
 from mkldnn_py.torch.backend.draft import Draft, Made, Unmapped, example, hint, require_float
-from mkldnn_py.torch.backend.weight_watch import can_watch, is_plain
+from mkldnn_py.torch.backend.weight_watch import is_plain
 
 _CALLS = ("call_function", "call_method", "call_module")
 # `explain` calls these by ATen's names.
@@ -57,6 +57,8 @@ class SplitGraph:
             for node in graph.nodes
             if node in self._reasons and isinstance(example(node), (torch.Tensor, tuple, list))
         ]
+        for node in given:  # Dynamo's notes refer to the weights, and torch refuses to swap a tensor that has such
+            node.meta = {}
         self.run: Callable[..., Any] = fx.GraphModule(module, graph).forward if self.calls else module.forward
 
     def _drafts(self) -> Iterator[Draft]:
@@ -123,10 +125,14 @@ class SplitGraph:
 
 
 def _is_weight(node: fx.Node, value: Any) -> bool:
-    """Tell whether an input is a parameter or a buffer whose changes would be noticed."""
-    if not (type(value) is nn.Parameter or "_buffers_" in node.name) or not is_plain(value) or not can_watch(value):
+    """Tell whether an input is a parameter or a buffer that can be packed."""
+    if (
+        not (type(value) is nn.Parameter or "_buffers_" in node.name)
+        or not is_plain(value)
+        or value.dtype != torch.float32
+    ):
         return False
-    # Any other op might write to it through a view that has no version counter.
+    # One that another op takes is likely to be written to on every call.
     return all(
         user.target in lowering.RULES or (user.target is F.embedding and not any(user.args[3:4])) for user in node.users
     )

@@ -1,47 +1,85 @@
-"""Notice when the weights that a program has packed are no longer the model's.
+"""Notice when the weights that a program has packed are no longer the model's, whoever wrote to them.
 
-This runs on every call, over hundreds of tensors, so its loops are ``map`` calls that stay in C.
+The proof is a checksum of each weight. Taking it on every call would be slow, so a weight is *sealed* where there is a
+cheap sign of any write, and is read again only when that seal is broken. The others are read on every call.
 """
 
-import operator
+import ctypes
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.weak import WeakIdKeyDictionary
 
-from mkldnn_py.torch.tensors import borrow
+from mkldnn_py.torch.backend.file_pages import FilePages
+from mkldnn_py.values.record import checksum
 
-_steps: Any = WeakIdKeyDictionary()
-_version = operator.attrgetter("_version")
+_torch: Any = torch._C
+_QUICK_TO_READ = 64 << 10  # bytes, whose checksum takes no longer than a look at their pages
+
+
+class Seal:
+    """What is known of one range of a storage's bytes. All that watch it share this.
+
+    Memory that torch owns is marked as copy-on-write, with no second owner. Torch lifts that mark, with no copy,
+    before it hands out a pointer for writing. The mark cannot stop a view that NumPy or DLPack took earlier, so it is
+    set only while nothing else holds the storage.
+    """
+
+    def __init__(self, span: range) -> None:
+        self._span = span
+        self.fingerprint = ""
+        self._is_marked = False
+        self._can_be_marked = True
+        self._pages: FilePages | None = None
+
+    def refresh(self, weight: torch.Tensor) -> str:
+        """Return the fingerprint of its present values, and seal the weight if that can be done."""
+        if self._is_marked and _torch._is_cow_tensor(weight):
+            return self.fingerprint
+        self._is_marked = False
+        storage = weight.untyped_storage()
+        address, nbytes = storage.data_ptr() + self._span.start, len(self._span) * (self._span.stop <= storage.nbytes())
+        if self._pages is not None and self._pages[:2] == (address, nbytes) and self._pages.are_untouched():
+            return self.fingerprint
+        is_new = not self.fingerprint
+        self._pages = (
+            FilePages.find(address, nbytes) if is_new and nbytes > _QUICK_TO_READ and not storage.resizable() else None
+        )
+        self.fingerprint = checksum((ctypes.c_char * nbytes).from_address(address))
+        # The holders are the weight and `storage`.
+        is_held_alone = _torch._storage_Use_Count(storage._cdata) == 2 and _torch.TensorBase._use_count(weight) == 1
+        if self._can_be_marked and is_held_alone and nbytes == storage.nbytes():
+            try:
+                torch._lazy_clone(weight.detach())
+                self._is_marked = True
+            except RuntimeError:  # its memory is shared, or is not torch's own
+                self._can_be_marked = False
+        return self.fingerprint
+
+
+_seals: "weakref.WeakKeyDictionary[Any, dict[range, Seal]]" = weakref.WeakKeyDictionary()
+
+
+def seal_of(weight: torch.Tensor) -> Seal:
+    """Return the seal of a weight's bytes. It lasts as long as their storage."""
+    last = sum((size - 1) * stride for size, stride in zip(weight.shape, weight.stride(), strict=True))
+    start = int(weight.storage_offset()) * weight.itemsize
+    span = range(start, start + (last + 1) * weight.itemsize * bool(weight.numel()))
+    return _seals.setdefault(weight.untyped_storage(), {}).setdefault(span, Seal(span))
 
 
 class Watch:
-    """The state of some weights at one time."""
+    """The state of some weights at one time. It refers to no tensor, as torch refuses to swap one that is watched."""
 
-    def __init__(self, tensors: Sequence[torch.Tensor], on_death: Callable[[], object] = lambda: None) -> None:
-        self._references = [weakref.ref(tensor, lambda _: on_death()) for tensor in tensors]
-        self._storages = [tensor.untyped_storage() for tensor in tensors]  # so that no other takes their addresses
-        # Batch norm updates its statistics without touching their versions, so 1-D buffers are compared by value.
-        self._buffers = [borrow(x).data for x in tensors if _is_statistic(x)]
-        self._forms = _forms(tensors)
-        self._addresses, self._versions, self._bits = addresses(tensors), _versions(tensors), b"".join(self._buffers)
+    def __init__(self, weights: Sequence[torch.Tensor], on_death: Callable[[], object]) -> None:
+        self._references = [weakref.ref(x.untyped_storage(), lambda _: on_death()) for x in weights]
+        self._forms, self._seals = forms(weights), list(map(seal_of, weights))
+        self._fingerprints = list(map(Seal.refresh, self._seals, weights))
 
-    def matches(self, tensors: Sequence[torch.Tensor], at: tuple[int, ...]) -> bool:
-        """Tell whether `tensors`, whose `addresses` are `at`, are those weights, unchanged."""
-        return (
-            self._addresses == at  # first: a storage can move, and leave the views of the buffers dangling
-            and self._forms == _forms(tensors)
-            and self._versions == _versions(tensors)
-            and self._bits == b"".join(self._buffers)
-        )
-
-    def is_current(self) -> bool:
-        """Tell whether the weights still exist, unchanged."""
-        tensors = [tensor for reference in self._references if (tensor := reference()) is not None]
-        return self.matches(tensors, addresses(tensors))
+    def matches(self, weights: Sequence[torch.Tensor]) -> bool:
+        """Tell whether `weights`, which have the same `places`, are unchanged."""
+        return self._forms == forms(weights) and self._fingerprints == list(map(Seal.refresh, self._seals, weights))
 
 
 def is_plain(x: Any) -> bool:
@@ -49,35 +87,11 @@ def is_plain(x: Any) -> bool:
     return type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_cpu and x.layout is torch.strided
 
 
-def can_watch(x: torch.Tensor) -> bool:
-    """Tell whether a change to a plain parameter or buffer would be noticed."""
-    return x.dtype is torch.float32 and not x.is_inference() and (x.is_contiguous() or not _is_statistic(x))
+def places(weights: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    """Return the storage of each, and where it starts there. Asking for its address would break its seal."""
+    return *map(_torch._storage_address, weights), *map(_torch.TensorBase.storage_offset, weights)
 
 
-def addresses(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
-    """Return where the first element of each tensor lies."""
-    return tuple(map(torch.Tensor.data_ptr, tensors))
-
-
-def _forms(tensors: Sequence[torch.Tensor]) -> list[object]:
+def forms(weights: Sequence[torch.Tensor]) -> tuple[object, ...]:
     """Two parameters may be different views of one memory."""
-    return [*map(torch.Tensor.stride, tensors), *map(torch.Tensor.size, tensors)]
-
-
-def _is_statistic(x: torch.Tensor) -> bool:
-    return type(x) is torch.Tensor and x.ndim == 1
-
-
-def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
-    versions = list(map(_version, tensors))
-    return [version + _steps.get(x, 0) for version, x in zip(versions, tensors, strict=True)] if _steps else versions
-
-
-def _count_steps(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
-    """Note the steps of fused optimizers, which leave version counters alone."""
-    for group in optimizer.param_groups:
-        for parameter in group["params"] if group.get("fused") else ():
-            _steps[parameter] = _steps.get(parameter, 0) + 1
-
-
-register_optimizer_step_post_hook(_count_steps)
+    return *map(torch.Tensor.stride, weights), *map(torch.Tensor.size, weights)

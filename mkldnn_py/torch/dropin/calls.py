@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.utils import _pytree
 
+from mkldnn_py.artifact.container import Container
 from mkldnn_py.torch.dropin import foreign
 from mkldnn_py.torch.dropin.reports import ATTRIBUTE
 from mkldnn_py.torch.dropin.tensor import (
@@ -17,6 +18,27 @@ from mkldnn_py.torch.dropin.tensor import (
     replace_contents,
     scope,
 )
+
+_SOURCE = "_mkldnn_py_source"
+
+
+class _SourceFile:
+    """The file that a loaded model's tensors lie in. A copy of the model has tensors of its own, and gets None."""
+
+    def __init__(self, file: Container) -> None:
+        self.confirm = file.confirm
+
+    def __reduce__(self) -> Any:
+        self.confirm()
+        return type(None), ()
+
+
+def note_source(model: nn.Module, file: Container) -> None:
+    """Let each call of a loaded model, or of one of its main parts, see that its file is unchanged."""
+    for module in model.modules():
+        if enter in module._forward_pre_hooks.values():
+            vars(module)[_SOURCE] = _SourceFile(file)
+    file.confirm()
 
 
 def enter(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -53,6 +75,8 @@ def leave(module: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
         for reference in made:
             if type(tensor := reference()) is MkldnnTensor and (plain := ordinary(tensor)) is not tensor:
                 replace_contents(tensor, plain.detach())
+    if (source := vars(module).get(_SOURCE)) is not None:
+        source.confirm()
     if not had_mkldnn:
         return None
     return _pytree.tree_map_only(torch.Tensor, lambda x: foreign.to_mkldnn(ordinary(x)), output)

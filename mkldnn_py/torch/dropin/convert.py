@@ -1,7 +1,6 @@
 """`to_mkldnn`."""
 
 import collections
-import functools
 import math
 import warnings
 from collections.abc import Iterator
@@ -83,13 +82,13 @@ def to_mkldnn(
         fast = module if inplace else copying.substituted(module, weights)
         for each in fast.modules() if inplace else ():
             each._parameters.update({key: weights[id(x)] for key, x in each._parameters.items() if id(x) in weights})
-        finish(fast, lines, had_example=example_inputs is not None)
+        finish(fast, lines)
         if example_inputs is not None:
             _note_fusions(fast, example_run.run(fast, example_inputs)[0])
     return fast
 
 
-def finish(model: nn.Module, lines: list[Line], *, had_example: bool = False) -> nn.Module:
+def finish(model: nn.Module, lines: list[Line]) -> nn.Module:
     """Turn a model whose weights were swapped into the converted one."""
     for parameter in model.parameters():
         parameter.requires_grad = False
@@ -106,9 +105,7 @@ def finish(model: nn.Module, lines: list[Line], *, had_example: bool = False) ->
     if ATTRIBUTE not in vars(model):
         is_folded = any(isinstance(module, FoldedBatchNorm) for module in model.modules())
         model.register_load_state_dict_pre_hook(
-            folded_models.refuse_unfolded_state
-            if is_folded
-            else functools.partial(folded_models.adopt_folded_state, had_example)
+            folded_models.refuse_unfolded_state if is_folded else folded_models.take_folded_state
         )
     for name in ("save", "save_to_buffer"):
         if not hasattr(model, name):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from mkldnn_py.artifact import Artifact
-from mkldnn_py.artifact.reader import parts
+from mkldnn_py.artifact.reader import in_place, parts
 from mkldnn_py.errors import ArtifactError
 from mkldnn_py.onednn import _dlpack
 from mkldnn_py.quantization import real_values
@@ -32,7 +32,7 @@ class FileTensor(NamedTuple):
     @property
     def value(self) -> Array | Tensor:
         """What the file holds. Tied names give the same object."""
-        value: Array | Tensor = self.artifact[self.name]
+        value: Array | Tensor = in_place(self.artifact, self.name)
         return value
 
     def dense(self) -> torch.Tensor:

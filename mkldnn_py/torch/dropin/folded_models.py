@@ -51,13 +51,16 @@ def refuse_unfolded_state(model: nn.Module, state: dict[str, Any], prefix: str, 
             raise UnsupportedError(f"{name} is folded; load these weights into the dense model and convert it again")
 
 
-def adopt_folded_state(
-    had_example: bool, model: nn.Module, state: dict[str, Any], prefix: str, *arguments: Any
-) -> None:
+def adopt_folded_state(had_example: bool, *arguments: Any) -> None:
+    """The name and the signature under which stored models hold `take_folded_state`."""
+    take_folded_state(*arguments)
+
+
+def take_folded_state(model: nn.Module, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
     """Let a model load the state of a folded one: its convolutions gain a bias, and those batch norms do nothing.
 
-    A state that merely leaves batch norms out is told apart by their version in its metadata. Without that, it is
-    taken as folded if it brings a new bias, or if the model was converted with an example, as folding needed.
+    A state may also just leave batch norms out, so each needs evidence. That is the version of a `FoldedBatchNorm` in
+    the state's metadata or, where that is lost, a new bias of the norm's size.
     """
     modules = dict(model.named_modules(prefix=prefix.removesuffix(".")))
     owners = {key.rpartition(".")[0] for key in state}
@@ -71,17 +74,17 @@ def adopt_folded_state(
         if f"{name}.weight" in state and f"{name}.bias" not in state and vars(layer).pop(_GAINED_BIAS, False):
             layer.bias = None
     gaining = [layer for name, layer in layers.items() if layer.bias is None and f"{name}.bias" in state]
-    versions = {getattr(state, "_metadata", {}).get(name, {}).get("version") for name in absent}
-    if (
-        not layers.keys() <= owners
-        or len(gaining) > len(absent)
-        or not (versions == {1} or (versions == {None} and (gaining or had_example)))
-    ):
+    versions = {name: getattr(state, "_metadata", {}).get(name, {}).get("version") for name in absent}
+    folded = {name: norm for name, norm in absent.items() if versions[name] == FoldedBatchNorm._version}
+    gained = sorted(state[f"{name}.bias"].numel() for name, layer in layers.items() if layer in gaining)
+    if not any(versions.values()) and gained == sorted(norm.num_features for norm in absent.values()):
+        folded = absent
+    if not layers.keys() <= owners or len(gaining) > len(folded):
         return
     for layer in gaining:
         layer.bias = torch.zeros(layer.out_channels, dtype=layer.weight.dtype)  # type: ignore[call-overload]
         vars(layer)[_GAINED_BIAS] = True
-    for name, norm in absent.items():
+    for name, norm in folded.items():
         identity = {"weight": 1, "running_var": 1 - norm.eps}
         state.update(
             {f"{name}.{key}": torch.full_like(x, identity.get(key, 0)) for key, x in norm.state_dict().items()}

@@ -8,7 +8,7 @@ from torch import nn
 from mkldnn_py.artifact import Artifact, files, writer
 from mkldnn_py.artifact.reader import parts
 from mkldnn_py.errors import ArgumentTypeError, ArtifactError, Error
-from mkldnn_py.torch.dropin import convert, copying, file_tensors, folded_models, reports
+from mkldnn_py.torch.dropin import calls, convert, copying, file_tensors, folded_models, reports
 from mkldnn_py.torch.dropin.absent import AbsentTensor
 from mkldnn_py.torch.dropin.filling import Filling
 from mkldnn_py.torch.dropin.modules import FoldedBatchNorm
@@ -98,6 +98,7 @@ def load(
         raise
     except (ValueError, TypeError, AttributeError, KeyError, RuntimeError) as error:
         raise ArtifactError(f"{artifact.path}: it does not describe this model: {error}") from error
+    calls.note_source(fast, parts(artifact)[0])
     filling.warn_of_copies()
     return fast
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from mkldnn_py.onednn import _file_guard
 from mkldnn_py.tensor import stored_bytes
 from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched, wants_gradient
 from mkldnn_py.torch.dropin.tensor import RULES, packed_value
@@ -37,6 +38,7 @@ def _rows(func: Any, weight: Any, index: Any) -> Any:
     of_rows, of_columns = stored.desc.levels()
     places = _offsets(of_rows, rows)[:, None] + _offsets(of_columns, np.arange(value.shape[1]))
     values = stored_bytes(stored).view(stored.data_type.to_numpy()).take(places)
+    _file_guard.confirm(stored_bytes(stored))
     if (scales := stored.quantization) is not None:
         if scales.axis == 0:
             scale, zero_point = np.broadcast_arrays(*scales.broadcast(2))

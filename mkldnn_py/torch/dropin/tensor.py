@@ -16,6 +16,7 @@ from mkldnn_py.errors import ArgumentTypeError, UnsupportedError
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.torch.dropin.deferred import Deferred
+from mkldnn_py.torch.dropin.no_memory import refuse_pointers
 from mkldnn_py.torch.dropin.packed_value import PackedValue, unobserved
 from mkldnn_py.torch.tensors import FLOAT_TYPES, to_torch_dtype
 from mkldnn_py.values.dtypes import Array, Shape
@@ -159,7 +160,7 @@ def wrapper(value: Any, shape: Shape, strides: Shape, dtype: torch.dtype) -> Mkl
         MkldnnTensor, shape, strides, dtype=dtype, device=_CPU, storage_size=0
     )
     tensor._value = value
-    torch._C._set_throw_on_mutable_data_ptr(tensor)  # C++ that asks for its memory gets an error
+    refuse_pointers(tensor, also_to_read=not isinstance(value, torch.Tensor))
     return tensor
 
 
@@ -243,6 +244,8 @@ def give_memory(tensor: torch.Tensor) -> None:
     """Put a dense copy behind a weight that is being traced: TorchScript keeps it, and reads its memory to save it."""
     if (value := packed_value(tensor)) is not None and tensor.dtype in FLOAT_TYPES:
         with unobserved():
+            if not tensor.untyped_storage().nbytes():
+                refuse_pointers(tensor, also_to_read=False)
             tensor.set_(value.copy().untyped_storage(), 0, value.shape, value.strides)
 
 

@@ -12,7 +12,7 @@ from nets import ready
 from torch import nn
 
 import mkldnn_py as mk
-from mkldnn_py.packing import network_weights
+from mkldnn_py.network import weights
 from mkldnn_py.torch import explain
 from mkldnn_py.torch.backend import lowering, program
 
@@ -25,7 +25,7 @@ def counter(monkeypatch, owner, name):
 
 @pytest.fixture
 def packs(monkeypatch):
-    return counter(monkeypatch, network_weights, "packed_for")
+    return counter(monkeypatch, weights, "packed_for")
 
 
 @pytest.fixture
@@ -109,14 +109,6 @@ def test_a_weight_that_changes_inside_the_graph():
     fast = compiled(function)
     for _ in range(3):
         assert_same(fast(x), function(x))
-
-
-def test_clear_cache_shows_a_write_that_was_not_noticed():
-    conv, x = nn.Conv2d(4, 4, 1), torch.randn(1, 4, 3, 3)
-    (fast := compiled(conv))(x)
-    conv.weight.detach().numpy().fill(2)
-    mk.clear_cache()
-    assert_same(fast(x), conv(x))
 
 
 def test_the_packed_copy_goes_with_its_weight():

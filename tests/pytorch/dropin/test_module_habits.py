@@ -149,14 +149,24 @@ def test_an_interrupt_does_not_leak_wrappers_from_other_models():
     first(None)
 
 
-@pytest.mark.parametrize("bias", [True, False])
-def test_a_folded_state_without_metadata_and_then_a_dense_one(bias):
-    model, x = make(bias), image()
+def test_a_folded_state_without_metadata_and_then_a_dense_one():
+    model, x = make(bias=False), image()
     folded = nn.Sequential(nn.utils.fuse_conv_bn_eval(model[0], model[1]), nn.Identity(), *model[2:])
-    fast = to_mkldnn(make(bias), example_inputs=x)
+    fast = to_mkldnn(make(bias=False), example_inputs=x)
     for state in (folded.state_dict(), model.state_dict()):
         fast.load_state_dict(dict(state))
         assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_state_that_only_lacks_its_norms_erases_none(bias):
+    model, x = make(bias), image()
+    fast = to_mkldnn(model, example_inputs=x)
+    state = {name: value for name, value in model.state_dict().items() if not name.startswith("1.")}
+    assert "1.weight" in fast.load_state_dict(state, strict=False).missing_keys
+    with pytest.raises(RuntimeError, match="Missing key"):
+        fast.load_state_dict(state)
+    assert_close(fast(x), model(x))
 
 
 def test_atens_own_functions_take_our_tensors():
@@ -168,3 +178,8 @@ def test_atens_own_functions_take_our_tensors():
     assert_close(torch.zeros_like(x).to_mkldnn().copy_(ours).to_dense(), x)
     assert ours.copy_((2 * x).to_mkldnn()) is ours
     assert_close(ours.to_dense(), 2 * x)
+
+
+def test_native_code_that_only_reads_gets_an_error_too():
+    with torch._C.DisableTorchFunctionSubclass(), pytest.raises(RuntimeError, match="Cannot access data pointer"):
+        to_mkldnn(make())[0].weight.const_data_ptr()

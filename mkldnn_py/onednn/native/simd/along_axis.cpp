@@ -8,7 +8,7 @@
 namespace along_axis {
 namespace {
 
-constexpr int64_t kRun = 256;  // long sums are taken in runs of this many vectors, which keeps their error small
+constexpr int64_t kRun = 256;  // long sums are taken in runs of this many vectors, and runs of runs, which keeps their error small
 constexpr int64_t kBands = 24, kNarrow = 512;
 
 int64_t bytes_of(const Extent &extent) { return extent.outer * extent.length * extent.inner * 4; }
@@ -27,12 +27,16 @@ void each_column_vector(const Extent &extent, int64_t cost, int threads, Body bo
 template <class Join, class Term>
 ALWAYS_INLINE Vec joined(int64_t count, float nothing, Join join, Term term) {
     Vec total = splat(nothing);
-    for (int64_t first = 0; first < count; first += kRun) {
-        const int64_t last = std::min(first + kRun, count);
-        Vec even = splat(nothing), odd = even;
-        int64_t k = first;
-        for (; k + 1 < last; k += 2) even = join(even, term(k)), odd = join(odd, term(k + 1));
-        total = join(total, join(k < last ? join(even, term(k)) : even, odd));
+    for (int64_t start = 0; start < count; start += kRun * kRun) {
+        Vec runs = splat(nothing);
+        for (int64_t first = start; first < std::min(start + kRun * kRun, count); first += kRun) {
+            const int64_t last = std::min(first + kRun, count);
+            Vec even = splat(nothing), odd = even;
+            int64_t k = first;
+            for (; k + 1 < last; k += 2) even = join(even, term(k)), odd = join(odd, term(k + 1));
+            runs = join(runs, join(k < last ? join(even, term(k)) : even, odd));
+        }
+        total = join(total, runs);
     }
     return total;
 }

@@ -23,7 +23,7 @@ struct Blocking {
     int64_t row_blocks, tiles;  // the tiles in all, which the blocks share evenly
     int64_t blocks_in_group, column_blocks, block_width;
     int64_t column_parts;  // 1, or one for each thread where the weights are much larger than the activations
-    int64_t most_tiles, zeros_bytes, table_bytes, thread_bytes;
+    int64_t most_tiles, zeros_bytes, table_bytes, sums_bytes, thread_bytes;
 
     Blocking(const Layer &layer, int threads) {
         const Axis &width = layer.axes[2];
@@ -44,7 +44,8 @@ struct Blocking {
         column_parts = splits_weights ? std::min<int64_t>(threads, column_blocks) : 1;
         zeros_bytes = round_up(4 * (layer.groups * layer.inputs + depth), 64);
         table_bytes = round_up(most_tiles * segments * kRows * 8, 64);
-        thread_bytes = table_bytes + most_tiles * kRows * kColumns * 4;
+        sums_bytes = most_tiles * kRows * kColumns * 4;
+        thread_bytes = table_bytes + 3 * sums_bytes;  // as floats, and as doubles
     }
 
     team::Place locate(int64_t item) const { return team::locate(item, row_blocks, column_blocks, column_parts); }

@@ -4,6 +4,7 @@
 #include "../team.h"
 #include "blocking.h"
 #include "epilogue.h"
+#include "long_sums.h"
 #include "lookahead.h"
 
 namespace panels {
@@ -52,6 +53,7 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
         char *own = scratch + blocking.zeros_bytes + thread * blocking.thread_bytes;
         const float **table = reinterpret_cast<const float **>(own);
         float *partial = reinterpret_cast<float *>(own + blocking.table_bytes);
+        double *totals = reinterpret_cast<double *>(own + blocking.table_bytes + blocking.sums_bytes);
         int64_t listed = -1;
         for (int64_t item; (item = next()) >= 0;) {
             const auto [row_block, column_block] = blocking.locate(item);
@@ -69,6 +71,7 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
             part.panel_stride = panel_stride;
             const float *const own_panels = panels_of(column_block);
             const float *const next_panels = next_column_block == column_block ? nullptr : panels_of(next_column_block);
+            LongSums long_sums(partial, kColumns, rows, part.columns, totals);
             for (int64_t segment = 0; segment < blocking.segments; segment += each_segments)
                 for (int64_t k = 0; k < blocking.depth; k += each_depth) {
                     part.segments = std::min(each_segments, blocking.segments - segment);
@@ -78,6 +81,7 @@ void convolve(const Layer &layer, float *const *arguments, char *scratch, int th
                     const bool is_first = !segment && !k;
                     const bool is_last =
                         segment + part.segments == blocking.segments && k + part.depth == blocking.depth;
+                    long_sums.prepare_for(part.segments * part.depth, is_last);
                     tile::Lookahead lookahead(is_last ? next_panels : part.panels + part.segments * part.depth * kPanel,
                                               panel_stride, part.columns, rows);
                     for (int64_t row = 0; row < rows; row += part.rows, part.left += blocking.segments * kRows) {

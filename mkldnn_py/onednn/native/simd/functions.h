@@ -13,21 +13,24 @@ ALWAYS_INLINE Vec polynomial(Vec x, float constant, Rest... higher) {
         return polynomial(x, higher...) * x + constant;
 }
 
-
-// Returns 2**(n + extra), given n + kRounder.
-ALWAYS_INLINE Vec power_of_two(Vec rounded, int extra = 0) {
+// Returns 2**n, given n + kRounder.
+ALWAYS_INLINE Vec power_of_two(Vec rounded) {
     using Unsigned = uint32_t __attribute__((vector_size(4 * kLanes)));
-    return Vec((Unsigned(rounded) + uint32_t(127 + extra)) << 23);
+    return Vec((Unsigned(rounded) + 127u) << 23);
 }
+
+constexpr float kLeastExponent = -87.33654f;  // the logarithm of the smallest normal float
 
 // Results too small to be normal floats are 0: those are a hundred times slower to compute with.
 ALWAYS_INLINE Vec exponential(Vec x) {
-    const Vec bounded = at_most(at_least(x, splat(-86.5f)), splat(88.9f));
-    const Vec rounded = bounded * 1.44269504f + kRounder, n = rounded - kRounder;
+    const Vec bounded = at_most(at_least(x, splat(kLeastExponent)), splat(88.9f));
+    const Vec n = (bounded * 1.44269504f + kRounder) - kRounder;
     const Vec r = bounded - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2, in two parts
-    const Vec twice =
-        polynomial(r, 2.f, 2.f, 1.000000019f, 0.3333303786f, 0.08333241232f, 0.01673776203f, 0.002790094546f);
-    return x < -86.5f ? Vec{} : twice * power_of_two(rounded, -1);
+    const Vec power =
+        polynomial(r, 1.f, 1.f, 0.5000000095f, 0.1666651893f, 0.04166620616f, 8.368881014e-3f, 1.395047273e-3f);
+    const Vec highest = at_most(n, splat(127));  // 2**128 is no float
+    const Vec result = (power + power * (n - highest)) * power_of_two(highest + kRounder);
+    return x < kLeastExponent ? Vec{} : result;
 }
 
 // Returns 2**x, for x from -126 to 127.
@@ -59,8 +62,8 @@ ALWAYS_INLINE Vec reciprocal(Vec x) {
 }
 
 ALWAYS_INLINE Vec sigmoid(Vec x) {
-    const Vec power = binary_exponential(at_most(at_least(x * -kLog2E, splat(-100)), splat(124)));
-    return x < -85.f ? Vec{} : reciprocal(1 + power);
+    const Vec power = binary_exponential(at_most(at_least(x * -kLog2E, splat(-100)), splat(126)));
+    return x < kLeastExponent ? Vec{} : reciprocal(1 + power);
 }
 
 ALWAYS_INLINE Vec hyperbolic_tangent(Vec x) {
@@ -81,8 +84,8 @@ ALWAYS_INLINE Vec exponential_less_one(Vec x) {
 
 // log(1 + exp(x)), from the series of artanh.
 ALWAYS_INLINE Vec softplus(Vec x) {
-    const Vec small = exponential(-absolute(x)), z = small / (2 + small), square = z < 1e-9f ? Vec{} : z * z;
-    return at_least(x, Vec{}) + z * polynomial(square, 2.f, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9, 2.f / 11, 2.f / 13);
+    const Vec small = exponential(-absolute(x)), z = small / (1 + small / 2), square = z < 1e-9f ? Vec{} : z * z / 4;
+    return at_least(x, Vec{}) + z * polynomial(square, 1.f, 1.f / 3, 1.f / 5, 1.f / 7, 1.f / 9, 1.f / 11, 1.f / 13);
 }
 
 ALWAYS_INLINE Vec mish(Vec x) {

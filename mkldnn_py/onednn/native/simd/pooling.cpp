@@ -36,13 +36,16 @@ void pool_row(const Pooling &pooling, const Window &deep, const Window &high, co
                 for (int64_t h = 0; h < high.count; ++h) {
                     const int64_t row =
                         (deep.first + d * depth.dilation) * height.size + high.first + h * height.dilation;
+                    Vec lines[together] = {};  // summed apart, so that a large window does not drift
                     for (int64_t w = 0; w < wide.count; ++w) {
                         const float *from = x + (row * width.size + wide.first + w * width.dilation) * step + at;
                         UNROLLED for (int k = 0; k < together.value; ++k) {
                             const Vec value = load(from + k * kLanes, together > 1 ? kLanes : lanes);
-                            totals[k] = IsMax ? larger(totals[k], value) : totals[k] + value;
+                            if (IsMax) totals[k] = larger(totals[k], value);
+                            if (!IsMax) lines[k] += value;
                         }
                     }
+                    UNROLLED for (int k = 0; !IsMax && k < together.value; ++k) totals[k] += lines[k];
                 }
             UNROLLED for (int k = 0; k < together.value; ++k)
                 store(result + at + k * kLanes, IsMax ? totals[k] : totals[k] / divisor, together > 1 ? kLanes : lanes);

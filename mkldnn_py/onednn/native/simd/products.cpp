@@ -4,6 +4,7 @@
 
 #include "../team.h"
 #include "functions.h"
+#include "long_sums.h"
 #include "tile.h"
 
 namespace products {
@@ -50,10 +51,13 @@ void multiply(const float *left, int64_t left_stride, const float *panels, int64
     const float *pointers[tile::kRows];
     tile::Tile part;
     part.left = pointers, part.panel_stride = depth * kPanel, part.result_stride = part.start_stride = result_stride;
-    for (int64_t column = 0; column < columns; column += tile::kColumns)
+    double totals[kRowsAtOnce * tile::kColumns];
+    for (int64_t column = 0; column < columns; column += tile::kColumns) {
+        part.columns = int(std::min<int64_t>(tile::kColumns, columns - column));
+        LongSums long_sums(result + column, result_stride, rows, part.columns, totals);
         for (int64_t k = 0; k < depth; k += each_depth) {
-            part.columns = int(std::min<int64_t>(tile::kColumns, columns - column));
             part.depth = std::min(each_depth, depth - k), part.panels = panels + column * depth + k * kPanel;
+            long_sums.prepare_for(part.depth, k + part.depth == depth);
             for (int64_t row = 0; row < rows; row += part.rows) {
                 part.rows = tile::next_rows(rows - row, tile::kRows);
                 for (int r = 0; r < part.rows; ++r) pointers[r] = left + (row + r) * left_stride + k;
@@ -62,6 +66,7 @@ void multiply(const float *left, int64_t left_stride, const float *panels, int64
                 tile::multiply<kLanes>(part);
             }
         }
+    }
 }
 
 // Turns a row of products into unnormalised probabilities, and returns the factor that normalises them.
@@ -88,14 +93,18 @@ float to_probabilities(const Product &product, float *scores, const float *mask)
     const float largest = across_lanes(lanes, at_least);
     const bool is_empty = largest == -kInfinity && product.zeroes_masked_rows;
     const float shift = is_empty ? 0 : largest, factor = scale * kLog2E;
-    Vec sums{};
-    for (int64_t at = 0; at < padded; at += kLanes) {
-        const Vec exponent = at_least((load(scores + at) - shift) * factor, splat(-101));
-        const Vec power = exponent < -100.f ? Vec{} : binary_exponential(exponent);  // less would make slow products
-        store(scores + at, power);
-        sums += power;
+    double total = 0;
+    for (int64_t first = 0; first < padded; first += LongSums::kMostTerms) {
+        Vec sums{};
+        for (int64_t at = first, end = std::min(first + LongSums::kMostTerms, padded); at < end; at += kLanes) {
+            const Vec exponent = (load(scores + at) - shift) * factor;
+            const Vec power = exponent < -126.f ? Vec{} : binary_exponential(at_least(exponent, splat(-126)));
+            store(scores + at, power);
+            sums += power;
+        }
+        total += sum_of_lanes(sums);
     }
-    const float sum = sum_of_lanes(sums);
+    const float sum = float(total);
     if (!(sum != sum ? product.zeroes_nan_rows : is_empty)) return 1 / sum;
     std::fill_n(scores, columns, 0.f);
     return 0;

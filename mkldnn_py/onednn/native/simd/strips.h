@@ -63,9 +63,11 @@ void strip(const Layer &layer, const Ends ends, const Line &line, int64_t start,
                             value * factors[w];
                     }
                 } else {
+                    Vec lines[kStrip] = {};  // summed apart, so that a large kernel does not drift
                     for (int64_t w = 0; w < width.kernel; ++w)
-                        UNROLLED for (int p = 0; p < kStrip; ++p) sums[p] +=
+                        UNROLLED for (int p = 0; p < kStrip; ++p) lines[p] +=
                             input(origin + p * width.stride + w * width.dilation) * load(weights + w * kPanel);
+                    UNROLLED for (int p = 0; p < kStrip; ++p) sums[p] += lines[p];
                 }
             }
         UNROLLED for (int p = 0; p < kStrip; ++p) if (IsInside || p < count) output.put(p, channel, lanes, sums[p]);

@@ -1,5 +1,8 @@
 // A 3x3 convolution by Winograd's F(Side x Side): patches of the input are transformed, multiplied by weights that were
 // transformed beforehand, and transformed back. values/winograd.py has the matrices that these sums spell out.
+//
+// The transforms mix all of a patch, so each result gets the rounding of its largest pixel, and any NaN. A patch in
+// which that could show is uneven, and is summed directly.
 #include <utility>
 
 #include "../team.h"
@@ -16,6 +19,9 @@ using tile::kRows;
 constexpr float kA = 0.625f, kB = 1.5f;  // F(4) interpolates at 0, at these and their negatives, and at infinity
 constexpr float kAA = kA * kA, kBB = kB * kB;
 constexpr int64_t kBlockColumns = 4 * kPanel;
+constexpr int kMostPatches = 60;  // in a run
+// A patch is even if its energy, the sum of its squares, is at most so many times that of each of its 3x3 windows.
+constexpr float kMostEnergyRatio = 512;
 
 template <int Side>
 ALWAYS_INLINE void transform_line(const Vec (&d)[Side + 2], Vec (&v)[Side + 2]) {
@@ -57,6 +63,7 @@ struct Runs {
     bool columns_first;                   // whether threads share out the weights rather than the input
     int64_t pitch;                        // between the transformed channels of two patches
     int64_t input_stride, output_stride;  // between two points of the transform
+    int64_t filter_floats;                // of one panel of 3x3 filters, with a row of zeros
     int64_t thread_floats;
 
     Runs(const Layer &layer, int side, int threads) {
@@ -67,13 +74,14 @@ struct Runs {
         block_width = round_up(divide_up(layer.outputs, column_blocks), kPanel);
         // Weights that fit the second cache leave room for a short run. Others are fetched for each, so it is long.
         const bool weights_stay = points * layer.inputs * layer.outputs * 4 <= 640 << 10;
-        const int64_t wanted = weights_stay ? 18 : 60;
+        const int64_t wanted = weights_stay ? 18 : kMostPatches;
         count = divide_up(divide_up(patches, kRows), wanted / kRows);
         columns_first = count < threads && column_blocks >= threads;
         if (!columns_first) count = std::min(round_up(count, threads), divide_up(patches, kRows));
         longest = divide_up(divide_up(patches, kRows), count) * kRows;
         input_stride = (longest * pitch) | kPanel, output_stride = (longest * block_width) | kPanel;  // odd in lines
-        thread_floats = points * (input_stride + output_stride);
+        filter_floats = 9 * layer.inputs * kPanel + pitch;
+        thread_floats = points * (input_stride + output_stride) + filter_floats;
     }
 
     int64_t start(int64_t run) const { return std::min(run * divide_up(patches, kRows) / count * kRows, patches); }
@@ -82,21 +90,79 @@ struct Runs {
     }
 };
 
+// Returns the channels at a row and a column of a patch's input, or `outside`.
+inline const float *pixel_of(const Layer &layer, const float *source, const Patch &patch, int64_t y, int64_t x,
+                             const float *outside) {
+    const Axis &height = layer.axes[1], &width = layer.axes[2];
+    const int64_t row = patch.y - height.before + y, column = patch.x - width.before + x;
+    if (row < 0 || row >= height.size || column < 0 || column >= width.size) return outside;
+    return source + ((patch.sample * height.size + row) * width.size + column) * layer.source_stride;
+}
+
+inline float energy_of(const float *pixel, int64_t channels) {
+    Vec sum{};
+    each_vector(pixel ? channels : 0, [&](int64_t at, int64_t lanes) {
+        const Vec value = load(pixel + at, lanes);
+        sum += value * value;
+    });
+    return sum_of_lanes(sum);
+}
+
+template <int Side>
+bool is_even(const Layer &layer, const float *source, const Patch &patch, float energy) {
+    if (!(energy < kInfinity)) return false;
+    const int64_t rows = std::min<int64_t>(Side, layer.axes[1].result - patch.y);
+    const int64_t columns = std::min<int64_t>(Side, layer.axes[2].result - patch.x);
+    const auto energy_at = [&](int64_t y, int64_t x) {
+        return energy_of(pixel_of(layer, source, patch, y, x, nullptr), layer.inputs);
+    };
+    const float needed = energy / kMostEnergyRatio;
+
+    // Each window holds one of the pixels in the middle, which is nearly always enough.
+    bool is_enough = true;
+    for (int64_t y = Side / 2; y <= std::max<int64_t>(Side / 2, rows - 1); ++y) {
+        for (int64_t x = Side / 2; x <= std::max<int64_t>(Side / 2, columns - 1); ++x) {
+            is_enough &= energy_at(y, x) >= needed;
+        }
+    }
+    if (is_enough) return true;
+
+    float windows[Side][Side] = {};
+    for (int64_t y = 0; y < rows + 2; ++y) {
+        for (int64_t x = 0; x < columns + 2; ++x) {
+            const float own = energy_at(y, x);
+            for (int64_t top = std::max<int64_t>(y - 2, 0); top <= std::min(y, rows - 1); ++top) {
+                for (int64_t left = std::max<int64_t>(x - 2, 0); left <= std::min(x, columns - 1); ++left) {
+                    windows[top][left] += own;
+                }
+            }
+        }
+    }
+    return std::all_of(windows, windows + rows, [&](const float *row) {
+        return *std::min_element(row, row + columns) >= needed;
+    });
+}
+
+// Returns the patch's energy.
 template <int Side, bool IsInside>
-void transform_patch(const Layer &layer, const float *source, const Patch &patch, float *to, int64_t stride) {
+float transform_patch(const Layer &layer, const float *source, const Patch &patch, float *to, int64_t stride) {
     constexpr int kSpan = Side + 2;
     const Axis height = layer.axes[1], width = layer.axes[2];
     const int64_t top = patch.y - height.before, left = patch.x - width.before;
     const int64_t step = layer.source_stride, line = width.size * step;
     const int64_t origin = (patch.sample * height.size + top) * line + left * step;
+    Vec energy{};
     each_vector(layer.inputs, [&](int64_t channel, int64_t lanes) __attribute__((always_inline)) {
         Vec half[kSpan][kSpan], given[kSpan], made[kSpan];
         UNROLLED for (int y = 0; y < kSpan; ++y) {
+            Vec squares{};
             UNROLLED for (int x = 0; x < kSpan; ++x) {
                 const bool is_inside = IsInside || (uint64_t(top + y) < uint64_t(height.size) &&
                                                     uint64_t(left + x) < uint64_t(width.size));
                 given[x] = is_inside ? load(source + (origin + y * line + x * step + channel), lanes) : Vec{};
+                squares += given[x] * given[x];
             }
+            energy += squares;
             transform_line<Side>(given, half[y]);
         }
         float *point = to + channel;
@@ -106,6 +172,71 @@ void transform_patch(const Layer &layer, const float *source, const Patch &patch
             UNROLLED for (int y = 0; y < kSpan; ++y) store(point + y * kSpan * stride, made[y]);
         }
     });
+    return sum_of_lanes(energy);
+}
+
+// Gives the three taps of a filter, from its values at 0, at the first pair of points, and at infinity.
+template <int Side>
+ALWAYS_INLINE void taps_from(const Vec (&values)[4], Vec (&taps)[3]) {
+    taps[0] = values[0] * (Side == 2 ? -1 : kAA * kBB);
+    taps[1] = (values[1] - values[2]) * (Side == 2 ? 1 : kA * (kAA - kBB));
+    taps[2] = values[3];
+}
+
+// Makes one panel of (3, 3, inputs, 16) filters from the transformed ones.
+template <int Side>
+void restore_filters(const Layer &layer, const float *weights, float *filters) {
+    constexpr int kUsed[4] = {0, 1, 2, Side + 1};
+    const int64_t size = layer.inputs * kPanel, point_stride = divide_up(layer.outputs, kPanel) * size;
+    for (int64_t at = 0; at < size; at += kLanes) {
+        Vec half[4][3], values[4], taps[3];
+        UNROLLED for (int y = 0; y < 4; ++y) {
+            UNROLLED for (int x = 0; x < 4; ++x) {
+                values[x] = load(weights + (kUsed[y] * (Side + 2) + kUsed[x]) * point_stride + at);
+            }
+            taps_from<Side>(values, half[y]);
+        }
+        UNROLLED for (int x = 0; x < 3; ++x) {
+            UNROLLED for (int y = 0; y < 4; ++y) values[y] = half[y][x];
+            taps_from<Side>(values, taps);
+            UNROLLED for (int y = 0; y < 3; ++y) store(filters + (y * 3 + x) * size + at, taps[y]);
+        }
+    }
+}
+
+// Computes one panel of a patch's results, from `column` on, by the direct sum.
+template <int Side>
+void sum_patch(const Layer &layer, float *const *arguments, const Patch &patch, const float *filters,
+               const float *zeros, int64_t column) {
+    const Axis &height = layer.axes[1], &width = layer.axes[2];
+    const int64_t rows = std::min<int64_t>(Side, height.result - patch.y);
+    const int64_t positions = std::min<int64_t>(Side, width.result - patch.x);
+    const float *pixels[9 * kRows];
+    tile::Tile part;
+    part.columns = int(std::min<int64_t>(kPanel, layer.outputs - column));
+    part.left = pixels;
+    part.segments = 9;
+    part.depth = layer.inputs;
+    part.panels = filters;
+    part.panel_stride = 0;
+    part.start = layer.has_bias ? arguments[kBias] + column : nullptr;
+    part.result_stride = layer.result_stride;
+    for (int64_t y = 0; y < rows; ++y) {
+        for (int64_t x = 0; x < positions; x += part.rows) {
+            part.rows = tile::next_rows(positions - x, kRows);
+            for (int tap = 0; tap < 9; ++tap) {
+                for (int row = 0; row < kRows; ++row) {
+                    pixels[tap * kRows + row] =
+                        pixel_of(layer, arguments[kSource], patch, y + tap / 3, x + row + tap % 3, zeros);
+                }
+            }
+            const int64_t first = (patch.sample * height.result + patch.y + y) * width.result + patch.x + x;
+            part.result = arguments[kResult] + first * layer.result_stride + column;
+            part.finish = finish_at(layer.epilogue, arguments, first, column);
+            tile::multiply<kLanes>(part);
+            run_steps(layer, arguments, first, part.rows, column, part.columns);
+        }
+    }
 }
 
 template <int Side, bool IsWhole>
@@ -178,6 +309,9 @@ void convolve_by(const Layer &layer, float *const *arguments, float *scratch, in
         runs.count * runs.column_blocks, int64_t(std::min(work / 4, 1e15)), threads, [&](int thread, auto next) {
             float *const inputs = scratch + thread * runs.thread_floats,
                          *outputs = inputs + kPoints * runs.input_stride;
+            float *const filters = outputs + kPoints * runs.output_stride;
+            float *const zeros = filters + 9 * layer.inputs * kPanel;
+            bool are_even[kMostPatches];
             int64_t transformed = -1;
             for (int64_t item; (item = next()) >= 0;) {
                 const int64_t run = item / runs.column_blocks, block = item % runs.column_blocks;
@@ -187,21 +321,34 @@ void convolve_by(const Layer &layer, float *const *arguments, float *scratch, in
                     const bool is_inside = patch.y >= height.before &&
                                            patch.y - height.before + Side + 2 <= height.size &&
                                            patch.x >= width.before && patch.x - width.before + Side + 2 <= width.size;
-                    (is_inside ? transform_patch<Side, true>
-                               : transform_patch<Side, false>)(layer, arguments[kSource], patch,
-                                                               inputs + index * runs.pitch, runs.input_stride);
+                    const auto transform = is_inside ? transform_patch<Side, true> : transform_patch<Side, false>;
+                    const float energy =
+                        transform(layer, arguments[kSource], patch, inputs + index * runs.pitch, runs.input_stride);
+                    are_even[index] = is_even<Side>(layer, arguments[kSource], patch, energy);
                 }
                 transformed = run;
                 const int64_t column = block * runs.block_width,
                               columns = std::min(runs.block_width, layer.outputs - column);
-                multiply_points(layer, runs, kPoints, patches, inputs, weights_of(block),
-                                weights_of((block + 1) % runs.column_blocks), round_up(columns, kPanel), outputs);
+                const int64_t even = std::count(are_even, are_even + patches, true);
+                if (even) {
+                    multiply_points(layer, runs, kPoints, patches, inputs, weights_of(block),
+                                    weights_of((block + 1) % runs.column_blocks), round_up(columns, kPanel), outputs);
+                }
                 for (int64_t index = 0; index < patches; ++index) {
+                    if (!are_even[index]) continue;
                     const Patch patch = runs.patch(first + index, Side);
                     const bool is_whole = patch.y + Side <= height.result && patch.x + Side <= width.result;
                     (is_whole ? restore_patch<Side, true>
                               : restore_patch<Side, false>)(layer, arguments, patch, outputs + index * runs.block_width,
                                                             runs.output_stride, column, columns);
+                }
+                for (int64_t panel = column; even < patches && panel < column + columns; panel += kPanel) {
+                    std::fill_n(zeros, layer.inputs, 0.f);
+                    restore_filters<Side>(layer, arguments[kWeights] + panel * layer.inputs, filters);
+                    for (int64_t index = 0; index < patches; ++index) {
+                        if (are_even[index]) continue;
+                        sum_patch<Side>(layer, arguments, runs.patch(first + index, Side), filters, zeros, panel);
+                    }
                 }
             }
         });

@@ -87,6 +87,14 @@ def packed_for(node: Node, weight: Array) -> Tensor:
     return _laid_out(weight, _record(weight, role))
 
 
+def packed(blueprint: Blueprint) -> Blueprint:
+    """Return a network with the weights of its layers packed."""
+    blueprint, roles = with_roles(blueprint)
+    constants = blueprint.constants
+    tensors = {name: _laid_out(constants[name], _record(constants[name], role)) for name, role in roles.items()}
+    return blueprint._replace(constants=constants | tensors)
+
+
 def _laid_out(value: Any, known: Record) -> Tensor:
     return lay_out(value, known.desc, known.groups, known.transposed, known.role, None)
 

@@ -1,0 +1,1 @@
+cdef int confirm_at(const void* address) except -1

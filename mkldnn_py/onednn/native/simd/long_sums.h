@@ -1,0 +1,43 @@
+// A sum of floats drifts as it grows long. So a long one moves into a double now and then, and starts again from 0.
+#pragma once
+
+#include <cstdint>
+
+namespace {
+
+class LongSums {
+public:
+    static constexpr int64_t kMostTerms = 4096;  // that are added up in floats
+
+    // `totals` has room for all of the `sums`, which are `stride` apart from row to row.
+    LongSums(float *sums, int64_t stride, int64_t rows, int64_t columns, double *totals)
+        : sums_(sums), stride_(stride), rows_(rows), columns_(columns), totals_(totals) {}
+
+    // Call this before each run of `terms` is added to the sums.
+    void prepare_for(int64_t terms, bool is_last) {
+        if (is_last ? has_totals_ : terms_ >= kMostTerms) move(is_last);
+        terms_ += terms;
+    }
+
+private:
+    void move(bool back_to_floats) {
+        for (int64_t row = 0; row < rows_; ++row) {
+            for (int64_t column = 0; column < columns_; ++column) {
+                float &sum = sums_[row * stride_ + column];
+                double &total = totals_[row * columns_ + column];
+                total = (has_totals_ ? total : 0) + sum;
+                sum = back_to_floats ? float(total) : 0;
+            }
+        }
+        has_totals_ = true;
+        terms_ = 0;
+    }
+
+    float *sums_;
+    int64_t stride_, rows_, columns_;
+    double *totals_;
+    int64_t terms_ = 0;
+    bool has_totals_ = false;
+};
+
+}  // namespace
