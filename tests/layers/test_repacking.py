@@ -93,7 +93,8 @@ def test_tuned_here_and_run_under_sse41(tmp_path, rng):
         print(mk.stats()["weight_repacks"], conv.layout)
     """
     repacks, layout = run_code(code, tmp_path / "model", tmp_path / "y.npy", ONEDNN_MAX_CPU_ISA="SSE41").split()
-    assert (int(repacks), layout) == (weight.layout != "ABcd8b8a", "ABcd8b8a")
+    runs_as_stored = weight.layout in ("ABcd8b8a", "Acdb16a")  # the second is that of our own kernels
+    assert (int(repacks), layout) == ((0, weight.layout) if runs_as_stored else (1, "ABcd8b8a"))
     assert_close(np.load(tmp_path / "y.npy"), F.conv2d(f64(x), f64(values)))
 
 
