@@ -11,11 +11,14 @@ PIP := $(PY) -m pip install --quiet
 BUILD := $(PIP) --no-build-isolation --no-deps --force-reinstall .
 SOURCES := meson.build meson.options pyproject.toml tools/locate_dependencies.py \
 	$(shell find mkldnn_py -name __pycache__ -prune -o -print)
-PYTEST = --basetemp=build/tmp-$@ -o cache_dir=build/cache-$@
+PYTEST = --numprocesses=2 --dist=worksteal --basetemp=build/tmp-$@ -o cache_dir=build/cache-$@
 CONDA := $(CURDIR)/build/conda
 PYTHON_TESTS := cli test_docs.py pytorch/test_export.py pytorch/backend/test_backend.py pytorch/backend/test_cliffs.py
-OWN_CODE_TESTS := $(PYTHON_TESTS) network safety/test_parsers.py
+OWN_CODE_TESTS := $(PYTHON_TESTS) engine network safety/test_parsers.py
 UNSANITIZED_TESTS := $(PYTHON_TESTS) test_instruction_sets.py graph/test_graph_properties.py pytorch/backend/test_numerics.py
+
+# Two processes share the cores, so the idle threads of torch and oneDNN must sleep and not spin.
+test test-system sanitize: export OMP_WAIT_POLICY := passive
 
 .PHONY: demo install test-builds test test-large test-system sanitize lint fuzz dist test-dist bench fusion-table clean
 
@@ -34,7 +37,7 @@ test-large: install $(VENV)/has-test
 
 # The tests whose outcome can depend on oneDNN's version, against conda-forge's 3.12, which needs its own libstdc++.
 test-system: build/site-system $(VENV)/has-test
-	PYTEST_ADDOPTS="$(addprefix --ignore=tests/,$(OWN_CODE_TESTS)) -k 'not test_narrow_kernels_under'" \
+	PYTEST_ADDOPTS="$(addprefix --ignore=tests/,$(OWN_CODE_TESTS))" \
 	LD_LIBRARY_PATH=$(CONDA)/lib PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) $(ARGS)
 
 # Without the tests that spend their time in Python, in oneDNN, or in processes of their own.

@@ -11,7 +11,7 @@ import processes
 from harness import Row, race
 
 import mkldnn_py as mk
-from mkldnn_py.onednn._narrow import has_instructions_for
+from mkldnn_py.engine import has_instructions_for
 
 TARGETS = {"ResNet-50": 1, "MiniLM, 128 tokens": 1, "MobileNetV2": None}
 

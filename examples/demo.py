@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mkldnn_py.packing.sources import hub
+from mkldnn_py.checkpoints.sources import hub
 
 MODEL = "hf://timm/resnet18.a1_in1k"
 

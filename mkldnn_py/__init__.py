@@ -11,12 +11,11 @@ if importlib.util.find_spec("mkldnn_py.tensor") is None:
     )
 
 from mkldnn_py.artifact import Artifact, load, save
-from mkldnn_py.artifact import old_names as _old_names
+from mkldnn_py.artifact import old_names as _old_names  # noqa: F401
 from mkldnn_py.attr import Attr
 from mkldnn_py.descriptor import MemoryDesc
+from mkldnn_py.engine import VERSION as _VERSION
 from mkldnn_py.errors import ArtifactError, Error, PlanError, RepackWarning, SourceError, UnsupportedError
-from mkldnn_py.layers import Conv, ConvTranspose, Linear
-from mkldnn_py.onednn._runtime import VERSION as _VERSION
 from mkldnn_py.quantization import dequantize, quantize
 from mkldnn_py.settings import clear_cache, get_num_threads, info, set_cache_capacity, set_num_threads, stats
 from mkldnn_py.tensor import Tensor, from_buffer, from_dense, to_dense
@@ -24,25 +23,27 @@ from mkldnn_py.tensor import _restore as _restore
 from mkldnn_py.values.dtypes import DataType, to_data_type
 from mkldnn_py.values.role import Role
 from mkldnn_py.values.scales import Quantization
-from mkldnn_py.weights import (
-    reorder_conv1d_weight,
-    reorder_conv2d_weight,
-    reorder_conv3d_weight,
-    reorder_conv_transpose_weight,
-    reorder_linear_weight,
-)
 
 if TYPE_CHECKING:
+    from mkldnn_py.checkpoints import pack, plan, unpack
+    from mkldnn_py.compiler.compiling import compile_network, verify
+    from mkldnn_py.layers import Conv, ConvTranspose, Linear
     from mkldnn_py.network import Network
-    from mkldnn_py.packing import compile_network, pack, plan, unpack, verify
+    from mkldnn_py.weights import (
+        mkldnn_reorder_conv2d_weight,
+        mkldnn_reorder_conv3d_weight,
+        reorder_conv1d_weight,
+        reorder_conv2d_weight,
+        reorder_conv3d_weight,
+        reorder_conv_transpose_weight,
+        reorder_linear_weight,
+    )
 
 __version__ = _VERSION
 
 # ATen's names
 dense_to_mkldnn = from_dense
 mkldnn_to_dense = to_dense
-mkldnn_reorder_conv2d_weight = reorder_conv2d_weight
-mkldnn_reorder_conv3d_weight = reorder_conv3d_weight
 
 __all__ = [
     "Artifact",
@@ -92,15 +93,22 @@ __all__ = [
     "verify",
 ]
 
+# These are loaded on first use. A process that only runs networks needs neither oneDNN nor the readers of checkpoints.
+_HOMES = {
+    **dict.fromkeys(("pack", "plan", "unpack"), "checkpoints"),
+    **dict.fromkeys(("compile_network", "verify"), "compiler.compiling"),
+    **dict.fromkeys(("Conv", "ConvTranspose", "Linear"), "layers"),
+    **dict.fromkeys((name for name in __all__ if "reorder" in name), "weights"),
+    "Network": "network",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        # A process that only serves has no use for the checkpoint readers, nor one that only packs for networks.
-        if name in __all__:
-            return getattr(
-                importlib.import_module("mkldnn_py.network" if name == "Network" else "mkldnn_py.packing"), name
-            )
-        if name in _old_names.MOVED:
+        if name in _HOMES:
+            globals()[name] = getattr(importlib.import_module(f"mkldnn_py.{_HOMES[name]}"), name)
+            return globals()[name]
+        if name in _HOMES.values():
             return importlib.import_module(f"mkldnn_py.{name}")
         raise AttributeError(f"module 'mkldnn_py' has no attribute {name!r}")
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.onednn.activations import ACTIVATIONS, BY_ANY_NAME
 from mkldnn_py.quantization import real_values
 from mkldnn_py.tensor import Tensor, read_values
+from mkldnn_py.values.activations import ACTIVATIONS, BY_ANY_NAME
 from mkldnn_py.values.arguments import number
 from mkldnn_py.values.dtypes import Array, DataType, require_data_type
 from mkldnn_py.values.post_op import PostOp

@@ -21,6 +21,8 @@ class ArgumentError(Error, ValueError):
 class OutOfRangeError(ArgumentError, IndexError):
     """An index that a network computed, or was given, lies outside its axis."""
 
+    step = 0  # of the program that met it
+
 
 class ArgumentTypeError(Error, TypeError):
     """An argument is the wrong kind of object, or has the wrong element type."""
@@ -32,6 +34,14 @@ class UnsupportedError(Error, RuntimeError):
 
 class AllocationError(Error, MemoryError):
     """Memory could not be allocated."""
+
+    @classmethod
+    def of_address_space(cls, purpose: str, size: int) -> "AllocationError":
+        """Return the error for a process that may not map `size` more bytes."""
+        return cls(
+            f"no memory to {purpose}: that needs {size >> 20} MiB of free address space; "
+            "raise the process's limit (ulimit -v or -d, or vm.max_map_count)"
+        )
 
 
 class ExportError(Error, BufferError):

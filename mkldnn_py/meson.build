@@ -13,29 +13,30 @@ else
   runpath = fs.parent(found['library'])
 endif
 
+basics = declare_dependency(
+  compile_args: ['-I' + found['numpy'], '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'],
+  include_directories: '.',
+)
+openmp = dependency('openmp')
 # Plain flags: given the library's path, Meson would add a RUNPATH into the build environment.
-libraries = declare_dependency(
-  compile_args: [
-    '-I' + found['prefix'] / 'include',
-    '-I' + found['numpy'],
-    '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION',
-    '-DMKLDNN_PY_VERSION="@0@"'.format(meson.project_version()),
-    '-DMKLDNN_PY_ORIGIN="@0@"'.format(found['origin']),
-  ],
+onednn = declare_dependency(
+  compile_args: ['-I' + found['prefix'] / 'include', '-DMKLDNN_PY_ORIGIN="@0@"'.format(found['origin'])],
   link_args: ['-L' + fs.parent(found['library']), '-ldnnl', '-Wl,-rpath,' + runpath],
-  include_directories: 'onednn/native',
-  dependencies: dependency('openmp'),
+  dependencies: [basics, openmp],
 )
 cython_args = ['-I', meson.project_source_root()]
-build_only = ['meson.build']
 
+subdir('cli')
+subdir('engine')
 subdir('onednn')
+subdir('values')
 
-foreach name, code : {'_conv': [], 'descriptor': [], 'reorder': [copies], 'tensor': []}
-  py.extension_module(name, name + '.pyx', link_whole: code,
+foreach name, libraries : {'_conv': onednn, 'descriptor': basics, 'reorder': basics, 'tensor': basics}
+  py.extension_module(name, name + '.pyx',
     cython_args: cython_args, dependencies: libraries, install: true, subdir: 'mkldnn_py')
-  build_only += [name + '.pyx', name + '.pxd']
 endforeach
 
+build_only = run_command(py, files('../tools/list_build_files.py'), meson.current_source_dir(), check: true)
 install_subdir('.', install_dir: package_dir, strip_directory: true, install_tag: 'python-runtime',
-  exclude_files: build_only, exclude_directories: ['onednn/native', '__pycache__'])
+  exclude_files: build_only.stdout().splitlines(),
+  exclude_directories: ['engine/isa', 'engine/kernels', 'engine/operators', '__pycache__'])

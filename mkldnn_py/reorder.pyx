@@ -1,50 +1,38 @@
 """Move elements from one layout to another, bit for bit.
 
 Splitting each axis at its blocks turns a layout into plain strides, except that a partly filled block
-is shorter than the rest. So a move is a few boxes, each of them a strided copy. Our vectorised transposes
-copy a box where the CPU has them, and else oneDNN's JIT reorder. Its other reorders pass values through float,
-so a plain loop takes what is left.
+is shorter than the rest. So a move is a few boxes, each of them a strided copy.
 """
 
-cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 cimport mkldnn_py.descriptor as descriptor
-cimport mkldnn_py.onednn._dnnl as c
-cimport mkldnn_py.onednn._file_guard as file_guard
-cimport mkldnn_py.onednn._memory as memory
-cimport mkldnn_py.onednn._primitive as primitive
-cimport mkldnn_py.onednn._runtime as runtime
-cimport mkldnn_py.onednn._strided as strided
+cimport mkldnn_py.engine._file_guard as file_guard
+cimport mkldnn_py.engine._memory as memory
+cimport mkldnn_py.engine._program as engine
 
 import os
 from itertools import product
 from math import prod
 
-from mkldnn_py.onednn.cache import layouts as cache
+from mkldnn_py.engine import calls
+from mkldnn_py.errors import ArgumentError
+from mkldnn_py.values import limits
+from mkldnn_py.values.cache import layouts as cache
 from mkldnn_py.values.dtypes import DataType, to_data_type
-from mkldnn_py.errors import ArgumentError, UnsupportedError
+from mkldnn_py.values.views import View
 
 cnp.import_array()
 
 
 cdef enum:
-    SMALL = 16384  # bytes; below this, releasing the GIL or generating code costs more than the copy
+    SMALL = 16384  # bytes; below this, NumPy's copy is done sooner than ours is planned
+    FOR_ONE_THREAD = 1 << 17  # bytes that are copied sooner than a second thread joins in
     LARGE = 1 << 18  # bytes; from here on, writing blocks past the caches is faster
+    MOST_KEPT_BOXES = 64
 
 cdef bint prefer_onednn = os.environ.get("MKLDNN_PY_REORDER") == "onednn"
-
-
-@cython.final
-@cython.internal
-cdef class BoxCopy:
-    """One box of a move."""
-
-    cdef strided.Box box
-    cdef int64_t src_offset, dst_offset
-    cdef primitive.Primitive jit
 
 
 cdef list unit_strides(list units, tuple levels, scale):
@@ -84,60 +72,29 @@ cdef list split_axis(length, tuple src, src_scale, tuple dst, dst_scale):
     return pieces
 
 
-cdef primitive.Primitive jit_reorder(strided.Box& box):
-    """Return oneDNN's JIT reorder for `box`, or None if it has no exact one."""
-    cdef int k
-    if box.itemsize == 2 or not 1 < box.rank <= c.DNNL_MAX_NDIMS:
-        return None
-    axes = [(box.axes[k].size, box.axes[k].src, box.axes[k].dst) for k in reversed(range(box.rank))]
-    span, total = box.itemsize, box.itemsize
-    for stride, size in sorted([(src, size) for size, src, _ in axes]):
-        if stride < span or stride % box.itemsize:  # oneDNN refuses or misreads these
-            return None
-        span, total = stride * size, total * size
-    if total < SMALL or max(span, axes[0][0] * axes[0][2]) >= 1 << 31:
-        return None
-    shape, src_strides, dst_strides = zip(*[(n, src // box.itemsize, dst // box.itemsize) for n, src, dst in axes])
-    data_type = DataType.f32 if box.itemsize == 4 else DataType.u8
-    cdef primitive.Request request = primitive.Request()
-    try:
-        src_md = request.describe(c.DNNL_ARG_SRC, shape, data_type, src_strides)
-        dst_md = request.describe(c.DNNL_ARG_DST, shape, data_type, dst_strides)
-    except ArgumentError:
-        return None
-    saved = runtime.enter_team(request.threads)
-    try:
-        status = c.dnnl_reorder_primitive_desc_create(
-            &request.pd, src_md, runtime.engine(), dst_md, runtime.engine(), request.attr)
-    finally:
-        runtime.leave_team(saved)
-    try:
-        return request.compile() if request.settle(status) and request.kernel.startswith("jit") else None
-    except UnsupportedError:  # the system forbids generated code
-        return None
+cdef tuple box_step(pieces, int itemsize, lowest, bint bypasses_caches):
+    """Return the step that copies one piece of each axis. The program takes the source from its `lowest` byte on."""
+    src_offset, dst_offset = sum([piece[0] for piece in pieces]) - lowest, sum([piece[1] for piece in pieces])
+    axes = [axis for piece in pieces for axis in piece[2] if axis[0] > 1]
+    shape, src_strides, dst_strides = zip(*axes) if axes else ((), (), ())
+    if prefer_onednn and prod(shape) * itemsize >= SMALL:
+        from mkldnn_py.onednn._primitive import reorder
+
+        if kernel := reorder(axes, itemsize):
+            return calls.Call(kernel), ((0, src_offset), (1, dst_offset))
+    target, source = View(shape, dst_strides, dst_offset), View(shape, src_strides, src_offset)
+    return calls.copy_in_bytes(target, source, itemsize, bypasses_caches=bypasses_caches), ((1, 0), (0, 0))
 
 
-cdef list plan(tuple shape, tuple src, src_scale, tuple dst, dst_scale, int itemsize):
-    cdef BoxCopy step
-    split = [split_axis(shape[k], src[k], src_scale, dst[k], dst_scale) for k in range(len(shape))]
+cdef list plan(src, dst, descriptor.MemoryDesc like, lowest):
+    """Return the steps of a move between two sides, each a descriptor or strides. There are none if it takes two."""
+    src_scale, dst_scale = [1 if isinstance(side, tuple) else like.itemsize for side in (src, dst)]
+    split = [split_axis(length, src_levels, src_scale, dst_levels, dst_scale)
+             for length, src_levels, dst_levels in zip(like.shape, side_levels(src), side_levels(dst))]
     if None in split:
         return []
-    steps = []
-    for pieces in product(*split):
-        step = BoxCopy.__new__(BoxCopy)
-        step.box.itemsize = itemsize
-        for src_offset, dst_offset, axes in pieces:
-            step.src_offset += src_offset
-            step.dst_offset += dst_offset
-            for size, src_stride, dst_stride in axes:
-                if size > 1:
-                    step.box.axes[step.box.rank] = strided.Axis(size, src_stride, dst_stride)
-                    step.box.rank += 1
-        strided.simplify(step.box)
-        if prefer_onednn or not strided.is_vectorised(itemsize):
-            step.jit = jit_reorder(step.box)
-        steps.append(step)
-    return steps
+    bypasses_caches = not isinstance(dst, tuple) and bool(dst.blocks) and dst.nbytes >= LARGE
+    return [box_step(pieces, like.itemsize, lowest, bypasses_caches) for pieces in product(*split)]
 
 
 cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.MemoryDesc like) except -1:
@@ -145,31 +102,23 @@ cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.
 
     Each side is bytes with a descriptor, or an array and None. `like` is one of the descriptors.
     """
-    cdef BoxCopy step
-    cdef void* pointers[2]
-    cdef int threads = runtime.thread_count()
-    cdef char* source = src.data
-    cdef char* target = dst.data
-    key = ("reorder", side_key(src, src_desc, like), side_key(dst, dst_desc, like), threads)
-    steps = cache.get(key)
-    if steps is None:
-        steps = plan(like.shape, side_levels(key[1]), 1 if src_desc is None else like.itemsize,
-                     side_levels(key[2]), 1 if dst_desc is None else like.itemsize, like.itemsize)
-        for step in steps:
-            step.box.bypasses_caches = dst_desc is not None and bool(dst_desc.blocks) and dst_desc.nbytes >= LARGE
-        if len(steps) <= 64:
-            cache.put(key, steps)
-    file_guard.confirm_at(source)
-    for step in steps:
-        if step.jit is not None:
-            pointers[0], pointers[1] = source + step.src_offset, target + step.dst_offset
-            step.jit.launch(pointers)
-        else:
-            runtime.require_room_for_team(threads)
-            with nogil:
-                strided.copy(step.box, source + step.src_offset, target + step.dst_offset, threads)
-    file_guard.confirm_at(source)
-    return len(steps) > 0
+    cdef char* bases[3]
+    cdef Py_ssize_t lowest = 0
+    cdef int axis
+    for axis in range(src.ndim):
+        lowest += (src.shape[axis] - 1) * min(src.strides[axis], 0)
+    key = ("reorder", side_key(src, src_desc, like), side_key(dst, dst_desc, like), engine.thread_count())
+    cdef engine.Program program = cache.get(key)
+    if program is None:
+        steps = plan(key[1], key[2], like, lowest)
+        if not steps:
+            return False
+        program = engine.Program(2, steps)
+        if len(steps) <= MOST_KEPT_BOXES:
+            cache.put(key, program)
+    bases[0], bases[1], bases[2] = <char*>NULL, src.data + lowest, dst.data
+    program.launch(bases, None, None)
+    return True
 
 
 cdef object side_key(cnp.ndarray array, descriptor.MemoryDesc desc, descriptor.MemoryDesc like):
@@ -187,19 +136,15 @@ cdef tuple side_levels(side):
     return tuple([((0, stride),) for stride in side]) if isinstance(side, tuple) else side.levels()
 
 
-cdef int copy_flat(const char* src, char* dst, int64_t size) except -1:
+cdef int copy_flat(const char* src, char* dst, size_t size) except -1:
     file_guard.confirm_at(src)
-    if size < SMALL:
-        strided.copy_bytes(src, dst, size, 1)
-    else:
-        runtime.require_room_for_team(runtime.thread_count())
-        with nogil:
-            strided.copy_bytes(src, dst, size, runtime.thread_count())
+    memcpy(dst, src, size)
     return file_guard.confirm_at(src)
 
 
-cdef inline bint is_flat(cnp.ndarray array, descriptor.MemoryDesc desc) except -1:
-    return desc.row_major and cnp.PyArray_IS_C_CONTIGUOUS(array) and cnp.PyArray_NBYTES(array) == desc.nbytes
+cdef inline bint is_short_and_flat(cnp.ndarray array, descriptor.MemoryDesc desc) except -1:
+    is_flat = desc.row_major and cnp.PyArray_IS_C_CONTIGUOUS(array) and cnp.PyArray_NBYTES(array) == desc.nbytes
+    return is_flat and desc.nbytes < FOR_ONE_THREAD
 
 
 cdef cnp.ndarray new_storage(descriptor.MemoryDesc desc):
@@ -222,7 +167,7 @@ cdef cnp.ndarray new_storage(descriptor.MemoryDesc desc):
 cdef cnp.ndarray pack(cnp.ndarray array, descriptor.MemoryDesc desc):
     """Return the elements of `array`, which may have any strides, as new bytes laid out by `desc`."""
     cdef cnp.ndarray data = new_storage(desc)
-    if is_flat(array, desc):
+    if is_short_and_flat(array, desc):
         copy_flat(array.data, data.data, desc.nbytes)
     elif desc.size:
         move(array, None, data, desc, desc)
@@ -231,7 +176,7 @@ cdef cnp.ndarray pack(cnp.ndarray array, descriptor.MemoryDesc desc):
 
 cdef int unpack(cnp.ndarray data, descriptor.MemoryDesc desc, cnp.ndarray array) except -1:
     """Write the elements that `desc` lays out in `data` to `array`."""
-    if is_flat(array, desc):
+    if is_short_and_flat(array, desc):
         copy_flat(data.data, array.data, desc.nbytes)
     elif desc.size:
         move(data, desc, array, None, desc)
@@ -254,7 +199,7 @@ def contiguous(cnp.ndarray array not None):
         return array
     cdef cnp.ndarray result = memory.empty((<object>array).shape, array.descr)
     data_type = to_data_type(array.descr)
-    if data_type is DataType.undef or array.ndim > c.DNNL_MAX_NDIMS or cnp.PyArray_NBYTES(array) < SMALL:
+    if data_type is DataType.undef or array.ndim > limits.RANK or cnp.PyArray_NBYTES(array) < SMALL:
         result[...] = array
     else:
         desc = descriptor.row_major_desc((<object>array).shape, data_type, cnp.PyArray_ITEMSIZE(array))

@@ -1,9 +1,11 @@
 """What this build is, and the settings and counters of the whole process."""
 
+import sys
 from typing import Any
 
-from mkldnn_py.onednn import _memory, _runtime, cache
-from mkldnn_py.values import limits
+from mkldnn_py import engine
+from mkldnn_py.engine import _memory
+from mkldnn_py.values import cache, limits
 from mkldnn_py.values.arguments import integer
 
 counters = {"weight_repacks": 0}
@@ -11,12 +13,14 @@ counters = {"weight_repacks": 0}
 
 def info() -> dict[str, Any]:
     """Return our version, oneDNN's version and origin, the instruction set and the thread count."""
+    from mkldnn_py.onednn import _runtime  # which a process that only runs networks need not load
+
     return {
-        "version": _runtime.VERSION,
+        "version": engine.VERSION,
         "onednn": ".".join(map(str, _runtime.ONEDNN)),
         "onednn_origin": _runtime.ORIGIN,
         "isa": _runtime.isa(),
-        "threads": _runtime.thread_count(),
+        "threads": engine.thread_count(),
     }
 
 
@@ -25,11 +29,12 @@ def stats() -> dict[str, int]:
 
     ``cache_entries`` counts those of the fullest cache.
     """
+    onednn = sys.modules.get("mkldnn_py.onednn._runtime")
     return {
         "weight_repacks": counters["weight_repacks"],
         "cache_entries": max(map(len, cache.ALL)),
         "cache_capacity": cache.kernels.capacity,
-        "live_handles": _runtime.live_handles(),
+        "live_handles": onednn.live_handles() if onednn else 0,
         "live_bytes": _memory.live_bytes(),
     }
 
@@ -39,12 +44,12 @@ def set_num_threads(n: int | None) -> None:
 
     The default, None, follows OpenMP's count, and so ``OMP_NUM_THREADS`` and ``torch.set_num_threads``.
     """
-    _runtime.set_threads(0 if n is None else integer(n, "n", "set_num_threads", 1, limits.THREADS))
+    engine.set_thread_count(0 if n is None else integer(n, "n", "set_num_threads", 1, limits.THREADS))
 
 
 def get_num_threads() -> int:
     """Return the number of threads that a call from this thread will use."""
-    return _runtime.thread_count()
+    return engine.thread_count()
 
 
 def set_cache_capacity(n: int) -> None:

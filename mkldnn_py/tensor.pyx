@@ -4,22 +4,23 @@ cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBUF_WRITABLE, PyObject_GetBuffer
 
-cimport mkldnn_py.onednn._file_guard as file_guard
-cimport mkldnn_py.onednn._memory as memory
+cimport mkldnn_py.engine._file_guard as file_guard
+cimport mkldnn_py.engine._memory as memory
 cimport mkldnn_py.descriptor as descriptor
 cimport mkldnn_py.reorder as reorder
+from mkldnn_py.values._arrays cimport wrap
 
 from pickle import PickleBuffer
 
 import numpy as np
 
-from mkldnn_py.onednn import _dlpack
+from mkldnn_py.values import _dlpack
 from mkldnn_py.values import dtypes, limits, notation, record
 from mkldnn_py.values.casts import cast, dequantize_array
 from mkldnn_py.values.dtypes import DataType, require_data_type, to_data_type
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, ArtifactError, ExportError
 from mkldnn_py.values.geometry import stored_shape
-from mkldnn_py.onednn.inputs import as_array, require_real
+from mkldnn_py.values.inputs import as_array, require_real
 from mkldnn_py.values.arguments import field
 
 cnp.import_array()
@@ -304,7 +305,7 @@ cdef cnp.ndarray adopt(buffer, descriptor.MemoryDesc desc, copy):
     if copy:
         data = reorder.pack(data, descriptor.row_major_desc((desc.nbytes,), DataType.u8, 1))
     else:  # owned through a tuple, so that nobody can reach the buffer to make the array writable
-        data = memory.wrap(data.data, 1, data.shape, NULL, data.descr, (data,), False)
+        data = wrap(data.data, 1, data.shape, NULL, data.descr, (data,), False)
     if not desc.has_zero_padding(data):
         raise ArgumentError(f"the padding of the {desc.layout} blocks is not zero")
     return data

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from mkldnn_py.descriptor import MemoryDesc
+from mkldnn_py.engine import thread_count
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.onednn import _runtime, cache
 from mkldnn_py.onednn.layouts import weight_layout
 from mkldnn_py.tensor import Tensor, elements, lay_out
+from mkldnn_py.values import cache
 from mkldnn_py.values.arguments import integer
 from mkldnn_py.values.dtypes import FLOATS, Array, Shape, to_data_type
 from mkldnn_py.values.geometry import IntsLike, PaddingLike
@@ -123,6 +124,11 @@ def reorder_linear_weight(weight: Any, batch_size: int | None = None, *, dtype: 
     return pack_weight(op, source, make_role(op, "linear", source.shape, size), quantization)
 
 
+# ATen's names
+mkldnn_reorder_conv2d_weight = reorder_conv2d_weight
+mkldnn_reorder_conv3d_weight = reorder_conv3d_weight
+
+
 def _reorder_conv(
     rank: int, weight: Any, padding: Any, stride: Any, dilation: Any, groups: Any, input_size: Any, dtype: object
 ) -> Tensor:
@@ -144,7 +150,7 @@ def _role_and_layout(
 ) -> tuple[Role, MemoryDesc]:
     """Check a convolution's arguments and choose its layout. That costs more than packing a small weight."""
     text = repr((*geometry.values(), input_size))  # unlike the values, their text tells 1 from True and 1.0
-    key = ("role", text, source.shape, source.dtype, _runtime.thread_count())
+    key = ("role", text, source.shape, source.dtype, thread_count())
     known: tuple[Role, MemoryDesc] | None = cache.layouts.get(key)
     if known is None:
         role = make_role(op, "conv", source.shape, input_size, **geometry)

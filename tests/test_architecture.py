@@ -1,7 +1,7 @@
 import collections
 import re
 
-from support import ROOT
+from support import ROOT, run_code
 
 PACKAGE = ROOT / "mkldnn_py"
 SOURCES = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyx", ".pxd")]
@@ -9,13 +9,15 @@ SOURCES = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyx",
 FLOORS = [
     "values errors",
     "descriptor",
+    "engine",
     "onednn _conv reorder",
     "tensor",
     "attr weights quantization settings artifact",
-    "layers",
+    "layers ir",
+    "checkpoints",
+    "compiler",
     "network",
     "graph",
-    "packing",
     "torch",
     "cli __init__ __main__",
 ]
@@ -55,3 +57,23 @@ def test_a_class_name_has_one_meaning():
     pattern = re.compile(r"^(?:cdef )?class _?(\w+)", re.MULTILINE)
     names = [name for path in SOURCES if path.suffix != ".pxd" for name in pattern.findall(path.read_text())]
     assert [name for name, count in collections.Counter(names).items() if count > 1] == []
+
+
+def test_the_engine_knows_neither_python_nor_onednn_and_one_file_knows_threads():
+    files = [path for path in (PACKAGE / "engine").rglob("*") if path.suffix in (".cpp", ".h")]
+    headers = {path.name: set(re.findall(r"#include <(.*)>", path.read_text())) for path in files}
+    assert len(headers) > 40
+    assert not any(re.search("Python|numpy|dnnl", name) for names in headers.values() for name in names)
+    assert [name for name, names in headers.items() if names & {"omp.h", "thread"}] == ["threads.cpp"]
+
+
+def test_running_a_network_loads_no_onednn_and_no_reader():
+    code = """
+        network = mk.Network(sys.argv[1])
+        network(*[np.ones([n if isinstance(n, int) else 16 for n in x.shape], x.dtype) for x in network.inputs])
+        mk.stats(), mk.clear_cache()
+        print(open("/proc/self/maps").read(), *sys.modules)
+    """
+    loaded = run_code(code, ROOT / "tests/golden/networks1/dynamic.net")
+    assert "engine/_program" in loaded
+    assert re.findall(r"libdnnl|mkldnn_py\.(?:onednn|checkpoints|layers|ir\.onnx)| onnx\b", loaded) == []

@@ -49,7 +49,7 @@ def test_import_loads_no_extra():
         "rich",
         "safetensors",
         "ml_dtypes",
-        "mkldnn_py.packing",
+        "mkldnn_py.checkpoints",
     } & set(loaded)
 
 

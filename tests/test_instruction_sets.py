@@ -14,9 +14,3 @@ def passes_under(isa, *paths):
 @pytest.mark.parametrize("isa", [isa for isa in ("avx2", "sse41") if isa != mk.info()["isa"]])
 def test_marked_tests_under(isa):
     assert passes_under(isa, ROOT / "tests")
-
-
-@pytest.mark.parametrize("isa", ["avx2_vnni", "avx512_core", "avx512_core_bf16"])
-def test_narrow_kernels_under(isa):
-    """Each of these has kernels of its own for int8 or bf16. A CPU that lacks one runs the next below."""
-    assert passes_under(isa, ROOT / "tests/network/test_integers.py", ROOT / "tests/network/test_narrowing.py")

@@ -1,14 +1,19 @@
-"""A program written against a release must keep working: lines are added to public_api.txt, never changed."""
+"""A program that follows a release's manual must keep working, so public_api.txt pins what the manual shows."""
 
 import inspect
+import re
 from pathlib import Path
 
 import typer
+from support import ROOT
 
 import mkldnn_py
 import mkldnn_py.graph
 import mkldnn_py.torch
 from mkldnn_py.cli.commands import app
+
+MANUAL = "".join(path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+SHOWN = {*re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", MANUAL, re.DOTALL))), "__call__"}
 
 
 def signature(function):
@@ -21,12 +26,12 @@ def signature(function):
 
 def describe():
     for module in (mkldnn_py, mkldnn_py.graph, mkldnn_py.torch):
-        for name in module.__all__:
+        for name in SHOWN.intersection(module.__all__):
             value, label = getattr(module, name), f"{module.__name__}.{name}"
             is_plain = not isinstance(value, type) or not issubclass(value, (Exception, mkldnn_py.DataType))
             yield label + (signature(value) if is_plain else "")
             bases = [base for base in getattr(value, "__mro__", ()) if base.__module__.startswith("mkldnn_py")]
-            for member in {key for base in bases for key in vars(base) if key[0] != "_" or key == "__call__"}:
+            for member in SHOWN & {key for base in bases for key in vars(base) if key[0] != "_" or key == "__call__"}:
                 yield f"{label}.{member}{signature(getattr(value, member, None))}"
     for name, command in typer.main.get_command(app).commands.items():
         yield from (f"mkldnn-py {name} {option}" for parameter in command.params for option in parameter.opts)

@@ -16,8 +16,7 @@ import numpy as np
 
 from mkldnn_py.artifact import files, strict_json
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
-from mkldnn_py.onednn import cache
-from mkldnn_py.values import limits
+from mkldnn_py.values import cache, limits
 from mkldnn_py.values.arguments import field, integer
 from mkldnn_py.values.dtypes import Array, Shape, numpy_dtype
 

@@ -10,9 +10,9 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
+from mkldnn_py.engine import _memory
+from mkldnn_py.engine._file_guard import FileGuard
 from mkldnn_py.errors import ArgumentTypeError
-from mkldnn_py.onednn import _memory
-from mkldnn_py.onednn._file_guard import FileGuard
 from mkldnn_py.values.text import abridged
 from mkldnn_py.values.views import address_of
 

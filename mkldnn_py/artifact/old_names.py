@@ -8,24 +8,23 @@ from typing import Any
 
 # Each old module, and those that now hold its contents.
 MOVED: dict[str, tuple[str, ...]] = {
-    **{name: (f"values.{name}",) for name in ("casts", "dtypes", "limits", "notation", "text")},
-    **{name: (f"onednn.{name}",) for name in ("_dlpack", "_graph", "_linear", "_memory", "_post_ops", "_primitive")},
-    **{name: (f"onednn.{name}",) for name in ("_runtime", "cache", "inputs")},
-    "geometry": ("values.geometry", "values.arguments"),
-    "kernels": ("values.post_op", "onednn.problem", "onednn.layouts", "onednn.kernels"),
+    "dtypes": ("values.dtypes",),
+    "geometry": ("values.geometry",),
+    "kernels": ("values.post_op",),
     "record": ("values.record", "values.role", "values.scales"),
-    "strict_json": ("artifact.strict_json",),
+    "network.blueprint": ("ir.model",),
+    "packing": ("checkpoints", "compiler.compiling", "compiler.network_report"),
+    **{f"packing.{name}": (f"checkpoints.{name}",) for name in ("packer", "planner", "precision", "sources")},
+    "packing.sources.hub": ("checkpoints.sources.hub",),
+    "packing.unpacker": ("checkpoints.unpacker", "compiler.compiling"),
+    "packing.compiler": ("compiler.compiling",),
+    **{f"packing.{name}": (f"compiler.{name}",) for name in ("calibration", "narrowing", "network_report")},
     **{f"torch.{name}": (f"torch.dropin.{name}",) for name in ("convert", "persistence", "reports")},
     **{f"torch.{name}": (f"torch.dropin.{name}", "torch.dropin.folded_models") for name in ("copying", "modules")},
     "torch.fusion": ("torch.dropin.folded_models",),
-    **{f"torch.{name}": (f"torch.backend.{name}",) for name in ("compiler", "lowering")},
+    "torch.compiler": ("torch.backend.compiler",),
 }
-RENAMED = {
-    "_graph.Graph": "GraphHandle",
-    "_graph.Partition": "PartitionHandle",
-    "torch.compiler.Explanation": "BackendExplanation",
-    "torch.reports.Report": "ConversionReport",
-}
+RENAMED = {"torch.compiler.Explanation": "BackendExplanation", "torch.reports.Report": "ConversionReport"}
 _PREFIX = "mkldnn_py."
 
 
@@ -34,7 +33,7 @@ class _Forwarder:
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
         is_moved = fullname.startswith(_PREFIX) and fullname.removeprefix(_PREFIX) in MOVED
-        return ModuleSpec(fullname, self) if is_moved else None  # type: ignore[arg-type]
+        return ModuleSpec(fullname, self, is_package=True) if is_moved else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

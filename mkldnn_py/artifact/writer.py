@@ -10,11 +10,11 @@ from mkldnn_py import settings
 from mkldnn_py.artifact import container, files, manifest
 from mkldnn_py.artifact.container import Entry
 from mkldnn_py.artifact.manifest import Item, Manifest, Origin
+from mkldnn_py.engine import _file_guard
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
-from mkldnn_py.onednn import _file_guard
-from mkldnn_py.onednn.inputs import as_array
 from mkldnn_py.tensor import Tensor, from_dense, to_record
 from mkldnn_py.values.dtypes import Array
+from mkldnn_py.values.inputs import as_array
 from mkldnn_py.values.record import Record
 
 _PIECE = 2 << 20  # hashed and written while it is in the CPU's cache

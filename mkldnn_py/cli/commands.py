@@ -9,13 +9,13 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from mkldnn_py import packing, settings
+from mkldnn_py import checkpoints, settings
 from mkldnn_py.artifact import load
-from mkldnn_py.cli import arrays, display, drawing
+from mkldnn_py.checkpoints import inspection, outputs, plan_file
+from mkldnn_py.cli import _signals, arrays, display, drawing
+from mkldnn_py.compiler import compiling
 from mkldnn_py.errors import ArgumentError, Error
 from mkldnn_py.network import Network
-from mkldnn_py.onednn import _signals
-from mkldnn_py.packing import inspection, outputs, plan_file
 from mkldnn_py.values.text import abridged, printable
 
 _STANDARD_OUTPUT = "-"
@@ -80,7 +80,7 @@ def pack(
     _require_file(output)
     options = _options(dtype, reduce_range, include, exclude, linear, conv1d, isa, threads, input_shape)
     with display.progress_bar("Packing") as progress:
-        report = packing.pack(source, output, plan=plan, progress=progress, **options)
+        report = checkpoints.pack(source, output, plan=plan, progress=progress, **options)
     print(display.packed(inspection.describe(load(output)), report))
 
 
@@ -101,9 +101,9 @@ def plan(
     """Write an editable plan with this machine's layouts. SOURCE may itself be a plan, and OUT may be -."""
     options = _options(dtype, reduce_range, include, exclude, linear, conv1d, isa, threads, input_shape)
     if output == _STANDARD_OUTPUT:
-        print(plan_file.to_text(packing.plan(source, **options)), end="")
+        print(plan_file.to_text(checkpoints.plan(source, **options)), end="")
     else:
-        print(display.planned(packing.plan(source, output, **options)))
+        print(display.planned(checkpoints.plan(source, output, **options)))
 
 
 def _require_file(output: str) -> None:
@@ -144,7 +144,7 @@ def compile_network(
     _require_file(output)
     options: dict[str, Any] = {"dtype": dtype, "calibration": calibration, "reduce_range": reduce_range, "isa": isa}
     with display.progress_bar("Compiling") as progress:
-        report = packing.compile_network(
+        report = compiling.compile_network(
             source, output, input_shapes=_shapes(input_shape), winograd=winograd, progress=progress, **options
         )
     print(report)
@@ -179,7 +179,7 @@ def run(
 def unpack(file: File, output: Output) -> None:
     """Write an artifact as plain safetensors."""
     _require_file(output)
-    packing.unpack(file, output)
+    checkpoints.unpack(file, output)
     print(printable(f"wrote {output}"))
 
 
@@ -210,7 +210,7 @@ def verify(
     against: Annotated[str | None, typer.Option(metavar="SOURCE", help="Compare every value with this.")] = None,
 ) -> None:
     """Check an artifact's checksums."""
-    count = packing.verify(file, against)
+    count = compiling.verify(file, against)
     print(printable(f"{file}: {count} tensors are intact" + (f" and match {against}" if against else "")))
 
 

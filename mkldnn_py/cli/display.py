@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py.network.blueprint import summary
-from mkldnn_py.packing import Report
+from mkldnn_py.checkpoints import Report
+from mkldnn_py.ir.model import summary
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.text import printable, table
 

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mkldnn_py.engine import thread_count
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
 from mkldnn_py.graph import logical, trust
 from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.own_kernels import on_own_kernels
 from mkldnn_py.graph.partitions import CPP_ERRORS, Partition, Partitioning
-from mkldnn_py.onednn import _graph, _runtime, cache, graph_faults
+from mkldnn_py.onednn import _graph, graph_faults
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import read_values
+from mkldnn_py.values import cache
 from mkldnn_py.values.dtypes import FLOATS, Array
 
 _MAX_THREAD_COUNTS = 16  # that one graph keeps kernels for
@@ -194,7 +196,7 @@ class Executable:
 
     def _plan(self) -> tuple[list[_Stage], dict[int, LogicalTensor]]:
         """Return the steps for the current thread count, and the layout of each value."""
-        key = ("graph", self._token, _runtime.thread_count())
+        key = ("graph", self._token, thread_count())
         plan: tuple[list[_Stage], dict[int, LogicalTensor]] | None = cache.graphs.get(key)
         if plan is not None:
             return plan

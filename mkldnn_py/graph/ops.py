@@ -10,9 +10,9 @@ import numpy as np
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.onednn import faults
-from mkldnn_py.onednn.activations import spellings
 from mkldnn_py.onednn.graph_faults import BINARY
 from mkldnn_py.onednn.problem import make_problem
+from mkldnn_py.values.activations import spellings
 from mkldnn_py.values.arguments import integer, integers, is_sequence, number, per_axis
 from mkldnn_py.values.dtypes import DataType, Shape, require_data_type
 from mkldnn_py.values.geometry import Geometry, make_geometry

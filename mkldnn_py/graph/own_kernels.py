@@ -5,18 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from mkldnn_py.compiler import weights
+from mkldnn_py.compiler.binding import Binding, fused_graph
+from mkldnn_py.compiler.passes.simplifying import simplified
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.partitions import Partition
-from mkldnn_py.network import weights
-from mkldnn_py.network.binding import Arenas, Binding, fused_graph
-from mkldnn_py.network.blueprint import Blueprint, Node, Port
-from mkldnn_py.network.ops.operation import F32, INT64, phantom
-from mkldnn_py.network.passes.simplifying import simplified
-from mkldnn_py.onednn import activations
+from mkldnn_py.ir.model import Blueprint, Node, Port
+from mkldnn_py.ir.ops.operation import F32, INT64, phantom
 from mkldnn_py.reorder import contiguous
+from mkldnn_py.values import activations
 from mkldnn_py.values.dtypes import FLOATS, Array
-
-_arenas = Arenas()
 
 
 class _Translation:
@@ -156,11 +154,4 @@ def on_own_kernels(partition: Partition) -> Callable[[Sequence[Array]], list[Arr
     ports = [Port(str(x.id), x.dtype, x.shape) for x in partition.inputs if not x.constant]
     forms = {str(x.id): phantom(x.shape, x.dtype) for x in partition.inputs if not x.constant}
     binding = Binding(fused_graph(_blueprint(partition, ports), forms, set()), list(forms))
-
-    def run(inputs: Sequence[Array]) -> list[Array]:
-        arena = _arenas.take(binding.arena_size)
-        results = binding.run(arena, list(map(contiguous, inputs)))
-        _arenas.give_back(arena)
-        return results
-
-    return run
+    return lambda inputs: binding.run(list(map(contiguous, inputs)))

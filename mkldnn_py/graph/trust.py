@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+from mkldnn_py.engine import thread_count
 from mkldnn_py.graph.logical import LogicalTensor
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.partitions import Partition
-from mkldnn_py.onednn import _runtime, faults, leaks
+from mkldnn_py.onednn import faults, leaks
 from mkldnn_py.values.dtypes import FLOATS, Array
 
 _CONVOLUTIONS = ("conv", "conv_transpose")
@@ -32,7 +33,7 @@ def may_compile(partition: Partition, ports: Iterable[LogicalTensor]) -> bool:
     if not count or not faults.CODE_NEVER_FREED.present:
         return True
     ops = [(op.kind, op.lowered, [x.shape for x in op.inputs]) for op in partition.ops]
-    key: Hashable = repr((ops, [(x.dtype, x.strides) for x in ports], _runtime.thread_count()))
+    key: Hashable = repr((ops, [(x.dtype, x.strides) for x in ports], thread_count()))
     if (key, 0) in leaks.generated or not leaks.has_room(count):
         return False
     leaks.generated.update(dict.fromkeys((key, index) for index in range(count)))

@@ -10,7 +10,7 @@ from mkldnn_py.attr import Attr
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
 from mkldnn_py.layers import integer
-from mkldnn_py.layers.chain import NO_STEPS, Chain, bind
+from mkldnn_py.layers.chain import bind
 from mkldnn_py.layers.operator import Operator
 from mkldnn_py.layers.shapes import CallShapes, call_shapes
 from mkldnn_py.quantization import real_values
@@ -27,6 +27,7 @@ from mkldnn_py.values.dtypes import (
     require_data_type,
     to_data_type,
 )
+from mkldnn_py.values.post_op import NO_STEPS, Chain
 from mkldnn_py.values.role import GEOMETRY_FIELDS, Role, make_role
 from mkldnn_py.values.scales import Quantization
 from mkldnn_py.values.views import address_of

@@ -1,7 +1,4 @@
-"""`Chain`: the steps that follow one call of a layer, with their operands. Every route builds its steps here."""
-
-import math
-from typing import Any, NamedTuple
+"""Bind an `Attr` to one call of a layer."""
 
 import numpy as np
 
@@ -9,50 +6,8 @@ from mkldnn_py.attr import Attr, Step
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
 from mkldnn_py.layers.shapes import CallShapes
 from mkldnn_py.reorder import contiguous
-from mkldnn_py.values.dtypes import Array, Shape
-from mkldnn_py.values.post_op import ADD, SUM, OperandKind, PostOp
-
-
-class Chain(NamedTuple):
-    """Post-ops, and the operands of those that have one: float32, in the result's layout."""
-
-    post_ops: tuple[PostOp, ...] = ()
-    operands: tuple[Any, ...] = ()
-
-    def then(self, step: PostOp) -> "Chain":
-        """Append an activation."""
-        return Chain((*self.post_ops, step), self.operands)
-
-    def then_with(self, name: str, operand: Any, kind: OperandKind) -> "Chain":
-        """Append a function of the result and `operand`."""
-        return Chain((*self.post_ops, PostOp(name, 0, 0, kind)), (*self.operands, operand))
-
-    def followed_by(self, other: "Chain") -> "Chain":
-        """Append the steps of `other`."""
-        return Chain(self.post_ops + other.post_ops, self.operands + other.operands)
-
-    @property
-    def residual(self) -> Any:
-        """The operand that could be summed in place, which saves a pass over memory, or None."""
-        return self.operands[0] if self.post_ops[:1] == (ADD,) else None
-
-    def summing_in_place(self) -> "Chain":
-        """Return the chain for a destination that holds the `residual`, and that nothing else in the call reads."""
-        return Chain((SUM, *self.post_ops[1:]), self.operands[1:])
-
-
-NO_STEPS = Chain()
-
-
-def operand_kind(operand: Shape, result: Shape) -> OperandKind:
-    """Tell how an operand lies against a result. Both shapes have their channels last, and as many axes."""
-    if math.prod(operand) == 1:
-        return "scalar"
-    if math.prod(operand) == operand[-1] == result[-1]:
-        return "channel"
-    if operand == result:
-        return "full"
-    return tuple((full, size != 1) for size, full in zip(operand, result, strict=True))
+from mkldnn_py.values.dtypes import Array
+from mkldnn_py.values.post_op import NO_STEPS, Chain, OperandKind, PostOp, operand_kind
 
 
 def bind(op: str, attr: Attr, shapes: CallShapes) -> Chain:

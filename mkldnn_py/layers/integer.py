@@ -8,15 +8,14 @@ planes of fewer bits, which are run apart and added up in 64 bits.
 import numpy as np
 
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from mkldnn_py.layers.chain import NO_STEPS, Chain
 from mkldnn_py.layers.operator import Operator
 from mkldnn_py.layers.prepare import Prepared, steps_alone
 from mkldnn_py.layers.shapes import CallShapes
 from mkldnn_py.onednn import faults
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.dtypes import Array, DataType
+from mkldnn_py.values.post_op import NO_STEPS, Chain
 from mkldnn_py.values.scales import Quantization
-from mkldnn_py.values.views import CHANNELS_LAST
 
 _FLOAT_EXACT = 2**24
 _PAIR_EXACT = 2**15 - 1
@@ -77,7 +76,7 @@ def run(
     """
 
     def prepare(bias: bool, steps: Chain, pad_value: int) -> Prepared:
-        return operator.prepare(shapes.src, DataType.u8, bias, steps.post_ops, CHANNELS_LAST, CHANNELS_LAST, pad_value)
+        return operator.prepare(shapes.src, DataType.u8, bias, steps.post_ops, pad_value)
 
     # oneDNN's own zero points fall to its reference kernel, so pad with ours and take it off the sums.
     offset = -zero_point * weight.sums
@@ -96,7 +95,7 @@ def run(
         sums += result.astype(np.int64) << shift
     sums += shapes.per_channel(offset)
     result[...] = sums
-    steps_alone(chain.post_ops, shapes.dst).execute(result, *chain.operands)
+    steps_alone(chain.post_ops, shapes.dst).execute(result, result, *chain.operands)
     return sums
 
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from mkldnn_py.engine import thread_count
 from mkldnn_py.layers import repacks
 from mkldnn_py.layers.prepare import Prepared, prepare
-from mkldnn_py.onednn import _runtime, cache
 from mkldnn_py.onednn.choice import Choice, LayerCall
 from mkldnn_py.tensor import Tensor, stored_bytes, to_record
+from mkldnn_py.values import cache
 from mkldnn_py.values.casts import cast
 from mkldnn_py.values.dtypes import TO_NUMPY, Array, DataType
 from mkldnn_py.values.role import Role
@@ -29,7 +30,7 @@ class Operator:
 
     def prepare(self, *call: Any) -> Prepared:
         """Return the way to run the `LayerCall` that has these fields, from the cache if it is there."""
-        key = (self._key, _runtime.thread_count(), call)
+        key = (self._key, thread_count(), call)
         prepared: Prepared | None = cache.kernels.get(key)
         return prepared or cache.kernels.put(
             key, prepare(self.name, to_record(self.weight), self.role, LayerCall(*call))
@@ -40,7 +41,7 @@ class Operator:
         self.last = prepared.choice or self.last
         if x.dtype is not TO_NUMPY[prepared.src_type] and prepared.choice is not None:
             x = cast(x, prepared.src_type, self.name)
-        prepared.routine.execute(x, self.weights_for(prepared), bias, result, *operands)
+        prepared.program.execute(x, self.weights_for(prepared), bias, result, *operands)
 
     def weights_for(self, prepared: Prepared) -> Array:
         """Return the bytes that `prepared` reads: the stored ones, or a repacked copy."""

@@ -1,36 +1,36 @@
-"""Prepare one call of a layer: from shapes, types and layouts to a routine that runs on pointers."""
+"""Prepare one call of a layer: from shapes and types to a program of the engine."""
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mkldnn_py.onednn import kernels, panels
-from mkldnn_py.onednn._loops import Copy, Elementwise, Fill, has_loop
-from mkldnn_py.onednn._panels import Pointwise, fusable
-from mkldnn_py.onednn._routine import Routine
-from mkldnn_py.onednn.choice import Choice, LayerCall, choose, choose_as_stored
+from mkldnn_py.engine import Program, calls, layer_calls
+from mkldnn_py.engine.builder import Place, ProgramBuilder
+from mkldnn_py.engine.epilogue import loop_of
+from mkldnn_py.onednn import kernels
+from mkldnn_py.onednn.choice import Choice, LayerCall, choose
 from mkldnn_py.onednn.layouts import placement
 from mkldnn_py.onednn.problem import checked_output
-from mkldnn_py.onednn.sequences import Place, SequenceBuilder
 from mkldnn_py.values.dtypes import DataType, Shape
-from mkldnn_py.values.post_op import ADD, SUM, PostOp
+from mkldnn_py.values.geometry import Geometry, Pairs, Slide
+from mkldnn_py.values.post_op import SUM, Chain, PostOp
 from mkldnn_py.values.record import Record
 from mkldnn_py.values.role import Role
-from mkldnn_py.values.views import CHANNELS_LAST, View, dense
+from mkldnn_py.values.views import CHANNELS_LAST, dense
 
-_SRC, _WEIGHTS, _BIAS, _DST, _FIRST_OPERAND = range(5)
-_FLOATS = [np.dtype(np.float32)] * 3
+_SRC, _WEIGHTS, _BIAS, _DST = _ARGUMENTS = tuple(map(Place, range(4)))
 
 
 class Prepared(NamedTuple):
     """An immutable way to run a call. It holds no weights, so equal layers share it.
 
-    The routine takes the source, the weights, the bias, the destination, and then each operand of the post-ops.
+    The program takes the source, the weights, the bias, the destination, and then each operand of the post-ops.
     """
 
-    routine: Routine
+    program: Program
     call: LayerCall
     src_type: DataType  # what the source must be cast to
     choice: Choice | None = None  # None if there is nothing to multiply
@@ -38,148 +38,111 @@ class Prepared(NamedTuple):
 
 
 def prepare(op: str, weight: Record, role: Role, call: LayerCall) -> Prepared:
-    """Prepare any call. Activations that no kernel takes as they lie go through channels-last copies."""
-    dst = checked_output(op, role.geometry, weight.shape, call.src)
-    if len(dst) == 2:  # a matrix has one layout
-        call = call._replace(src_layout=CHANNELS_LAST, dst_layout=CHANNELS_LAST)
-    if 0 in dst or not weight.desc.size:
-        return _without_products(call, dst)
-    is_plain = (call.src_layout, call.dst_layout) == (CHANNELS_LAST, CHANNELS_LAST)
-    choice = (choose if is_plain else choose_as_stored)(op, weight, role, call)
-    if choice is None or not _leaves_only_simple_steps(choice, call):
-        return _through_copies(op, weight, role, call, dst)
-    return _around_kernel(choice, weight.shape, role, call, dst)
-
-
-def _leaves_only_simple_steps(choice: Choice, call: LayerCall) -> bool:
-    """Tell whether the steps of `call` that `choice` does not fuse can run on the destination."""
-    unfused = call.post_ops[choice.fused :]
-    return SUM not in unfused and (call.dst_layout == CHANNELS_LAST or all(step.is_fusable for step in unfused))
-
-
-def _around_kernel(choice: Choice, weight: Shape, role: Role, call: LayerCall, dst: Shape) -> Prepared:
     """Pad the source if need be, run the kernel, and then the steps that it did not fuse."""
-    sequence, operands = _start(call.post_ops)
-    source, src, is_ours = Place(_SRC), call.src, choice.request is None
-    assert not any(call.pitches) or (is_ours and choice.fused == len(call.post_ops))
-    assert not call.pitches[0] or choice.padding is None
-    if choice.padding is not None:
-        filler = np.array(call.pad_value, choice.src_type.to_numpy()).tobytes()
-        src = (*src[:2], *[size + sum(pair) for size, pair in zip(src[2:], choice.padding, strict=True)])
-        padded = dense(src, CHANNELS_LAST if is_ours else call.src_layout)
-        inside = padded.window((0, 0, *(before for before, _ in choice.padding)), call.src)
-        source = sequence.temporary(nbytes := math.prod(src) * len(filler))
-        if src != call.src:
-            sequence.add(Fill(nbytes, filler), source)
-        sequence.add(Copy(dense(call.src, call.src_layout), inside, len(filler)), Place(_SRC), source)
+    dst = checked_output(op, role.geometry, weight.shape, call.src)
+    if 0 in dst or not weight.desc.size:
+        return Prepared(_without_products(call, dst), call, call.src_type)
+    choice = choose(op, weight, role, call)
+    builder, operands = _start(call.post_ops, len(_ARGUMENTS))
+    fused, unfused = call.post_ops[: choice.fused], call.post_ops[choice.fused :]
+    source = _SRC if choice.padding is None else _padded(builder, call, choice.padding, choice.src_type)
+    result = builder.temporary(4 * math.prod(dst)) if SUM in unfused else _DST
+    others = _with_operands(fused, operands).operands
     if choice.request is None:
-        padding = role.geometry.pads(weight, src[2:]) if src == call.src else ((0, 0),) * len(src[2:])
-        steps = call.post_ops[: choice.fused]
-        kernel: Routine = panels.routine(role.geometry, weight, src, dst, padding, call.pitches, call.bias, steps)
+        sizes = _sizes(role.geometry, weight.shape, call.src, dst, is_padded=choice.padding is not None)
+        transposed = role.geometry.transposed
+        layer_calls.add_layer(builder, sizes, transposed, call.bias, fused, source, _WEIGHTS, _BIAS, result, *others)
     else:
-        kernel = kernels.generate(choice.request)
-    bias = [Place(_BIAS)] if call.bias or is_ours else []
-    sequence.add(kernel, source, Place(_WEIGHTS), *bias, Place(_DST), *filter(None, operands[: choice.fused]))
-    unfused = slice(choice.fused, None)
-    _add_steps(sequence, call.post_ops[unfused], operands[unfused], dense(dst, call.dst_layout), Place(_DST))
+        bias = [_BIAS] if call.bias else []
+        builder.add(calls.Call(kernels.generate(choice.request)), source, _WEIGHTS, *bias, result, *others)
+    _add_steps(builder, unfused, operands, dst, result, _DST)
     place = placement(choice.desc, role.groups, role.geometry.transposed)
-    return Prepared(sequence.finish(), call, choice.src_type, choice, place)
+    return Prepared(builder.finish(), call, choice.src_type, choice, place)
 
 
-def steps_alone(post_ops: tuple[PostOp, ...], dst: Shape) -> Routine:
-    """Return a routine that applies `post_ops` to a channels-last result. It takes that, then their operands."""
-    sequence, operands = _start(post_ops, first_operand=1)
-    _add_steps(sequence, post_ops, operands, dense(dst, CHANNELS_LAST), Place(0))
-    return sequence.finish()
+def _padded(builder: ProgramBuilder, call: LayerCall, padding: Pairs, src_type: DataType) -> Place:
+    filler = np.array(call.pad_value, src_type.to_numpy())
+    shape = (*call.src[:2], *[size + sum(pair) for size, pair in zip(call.src[2:], padding, strict=True)])
+    inside = dense(shape, CHANNELS_LAST).window((0, 0, *(before for before, _ in padding)), call.src)
+    padded = builder.temporary(math.prod(shape) * filler.itemsize)
+    builder.add(calls.fill(math.prod(shape), filler.itemsize), padded, Place(filler))
+    builder.add(calls.copy(inside, dense(call.src, CHANNELS_LAST), filler.itemsize), padded, _SRC)
+    return padded
 
 
-def steps_in_one_pass(post_ops: tuple[PostOp, ...], dst: Shape) -> Routine:
-    """Return a routine that applies `post_ops` in one pass. It takes a source, the result, and the operands."""
-    sequence, operands = _start(post_ops, first_operand=2)
-    source, result, count, channels = Place(0), Place(1), fusable(post_ops), dst[1]
-    kernel = Pointwise((math.prod(dst) // channels, channels, 1, 1), [], (channels, channels), False, post_ops[:count])
-    sequence.add(kernel, source, source, source, result, *filter(None, operands[:count]))
-    _add_steps(sequence, post_ops[count:], operands[count:], dense(dst, CHANNELS_LAST), result)
-    return sequence.finish()
+def _sizes(geometry: Geometry, weight: Shape, src: Shape, dst: Shape, *, is_padded: bool) -> layer_calls.LayerSizes:
+    pads, groups = geometry.pads(weight, src[2:]), geometry.groups
+    each = zip(src[2:], dst[2:], weight[2:], geometry.stride, geometry.dilation, pads, strict=True)
+    axes = [Slide(*steps, *pair) for *steps, pair in each]
+    axes = [axis.with_padding_added() for axis in axes] if is_padded else axes
+    return layer_calls.LayerSizes(src[0], groups, src[1] // groups, dst[1] // groups, src[1], dst[1], axes)
 
 
-def _through_copies(op: str, weight: Record, role: Role, call: LayerCall, dst: Shape) -> Prepared:
-    """Run the call with channels-last activations, and with an addition in place of a sum into the destination."""
-    post_ops = tuple(ADD if step == SUM else step for step in call.post_ops)
-    inner = prepare(
-        op, weight, role, call._replace(post_ops=post_ops, src_layout=CHANNELS_LAST, dst_layout=CHANNELS_LAST)
-    )
-    sequence, operands = _start(call.post_ops)
-
-    def channels_last(place: Place, shape: Shape, layout: int, itemsize: int = 4) -> Place:
-        if layout == CHANNELS_LAST:
-            return place
-        copy = sequence.temporary(math.prod(shape) * itemsize)
-        sequence.add(Copy(dense(shape, layout), dense(shape, CHANNELS_LAST), itemsize), place, copy)
-        return copy
-
-    source = channels_last(Place(_SRC), call.src, call.src_layout, inner.src_type.to_numpy().itemsize)
-    given = [
-        channels_last(place or Place(_DST), dst, call.dst_layout) if step.operand == "full" else place
-        for step, place in zip(post_ops, operands, strict=True)
-    ]
-    direct = call.dst_layout == CHANNELS_LAST and SUM not in call.post_ops
-    result = Place(_DST) if direct else sequence.temporary(4 * math.prod(dst))
-    sequence.add(inner.routine, source, Place(_WEIGHTS), Place(_BIAS), result, *filter(None, given))
-    if not direct:
-        sequence.add(Copy(dense(dst, CHANNELS_LAST), dense(dst, call.dst_layout), 4), result, Place(_DST))
-    return inner._replace(routine=sequence.finish(), call=call)
+def steps_alone(post_ops: tuple[PostOp, ...], dst: Shape) -> Program:
+    """Return a program that takes a source, a result that may be the same, and the operands of `post_ops`."""
+    builder, operands = _start(post_ops, 2)
+    _add_steps(builder, post_ops, operands, dst, Place(0), Place(1))
+    return builder.finish()
 
 
-def _without_products(call: LayerCall, dst: Shape) -> Prepared:
+def _without_products(call: LayerCall, dst: Shape) -> Program:
     """An empty weight leaves the bias and the steps. An empty result leaves nothing."""
-    sequence, operands = _start(call.post_ops)
-    result, post_ops = dense(dst, call.dst_layout), call.post_ops
-    if 0 not in dst:
+    builder, operands = _start(call.post_ops, len(_ARGUMENTS))
+    if count := math.prod(dst):
+        post_ops = call.post_ops
         if post_ops[:1] == (SUM,):
-            post_ops, operands = post_ops[1:], operands[1:]
+            post_ops = post_ops[1:]
         else:
-            sequence.add(Fill(4 * math.prod(dst), bytes(4)), Place(_DST))
+            builder.add(calls.fill(count, 4), _DST, Place(np.zeros((), np.float32)))
         if call.bias:
-            post_ops, operands = (PostOp("add", operand="channel"), *post_ops), [Place(_BIAS), *operands]
-        _add_steps(sequence, post_ops, operands, result, Place(_DST))
-    return Prepared(sequence.finish(), call, call.src_type)
+            post_ops, operands = (PostOp("add", operand="channel"), *post_ops), itertools.chain([_BIAS], operands)
+        _add_steps(builder, post_ops, operands, dst, _DST, _DST)
+    return builder.finish()
 
 
-def _start(
-    post_ops: tuple[PostOp, ...], first_operand: int = _FIRST_OPERAND
-) -> tuple[SequenceBuilder, list[Place | None]]:
-    """Return an empty sequence with a layer's arguments, and the operand of each post-op among them."""
-    slots = itertools.count(first_operand)
-    operands = [None if step.operand is None else Place(next(slots)) for step in post_ops]
-    return SequenceBuilder(next(slots)), operands
+def _start(post_ops: tuple[PostOp, ...], first_operand: int) -> tuple[ProgramBuilder, Iterator[Place]]:
+    """Return an empty program, and its last arguments: the operands of the post-ops."""
+    count = first_operand + sum(step.operand is not None for step in post_ops)
+    return ProgramBuilder(count), map(Place, range(first_operand, count))
+
+
+def _with_operands(steps: tuple[PostOp, ...], operands: Iterator[Place]) -> Chain:
+    return Chain(steps, tuple(next(operands) for step in steps if step.operand is not None))
 
 
 def _add_steps(
-    sequence: SequenceBuilder,
-    steps: tuple[PostOp, ...],
-    operands: list[Place | None],
-    result: View,
-    at: Place,
+    builder: ProgramBuilder,
+    post_ops: tuple[PostOp, ...],
+    operands: Iterator[Place],
+    shape: Shape,
+    source: Place,
+    result: Place,
 ) -> None:
-    """Apply `steps` to the result `at` a place, in place."""
-    flat = dense((math.prod(result.shape),))
-    for step, operand in zip(steps, operands, strict=True):
-        if operand is None and has_loop(step.name, _FLOATS[:2]):
-            sequence.add(Elementwise(step.name, [flat, flat], _FLOATS[:2], step.alpha, step.beta), at, at)
-        elif operand is None:
-            sequence.add(kernels.activation(step, math.prod(result.shape)), at, at)
+    """Apply `post_ops` to a channels-last source. Those that kernels can fuse take one pass together."""
+    rows, channels = math.prod(shape) // shape[1], shape[1]
+    for is_fusable, members in itertools.groupby(post_ops, lambda step: step.is_fusable):
+        run = tuple(members)
+        if is_fusable and (len(run) > 1 or run == (SUM,)):
+            call = layer_calls.steps(rows, channels, (channels, channels), run)
+            builder.add(call, source, source, source, result, *_with_operands(run, operands).operands)
         else:
-            target, other = _views(step, result)
-            sequence.add(Elementwise(step.name, [target, target, other], _FLOATS), at, at, operand)
+            for step in run:
+                operand = _with_operands((step,), operands).operands
+                builder.add(_loop(step, rows, channels), result, source, *operand)
+                source = result
+        source = result
 
 
-def _views(step: PostOp, result: View) -> tuple[View, View]:
-    """Return views of the result and of the operand of `step` that have one shape."""
+def _loop(step: PostOp, rows: int, channels: int) -> calls.Call:
+    varies = {None: None, "scalar": (False, False), "channel": (False, True), "full": (True, True)}
+    along: tuple[bool, ...] | None
     if isinstance(step.operand, tuple):
-        shape = tuple(size for size, _ in step.operand)
-        return dense(shape), dense(tuple(size if varies else 1 for size, varies in step.operand)).broadcast(shape)
-    if step.operand == "full":
-        return result, result
-    strides = [int(axis == 1 and step.operand == "channel") for axis in range(len(result.shape))]
-    return result, View(result.shape, tuple(strides))
+        shape, along = zip(*step.operand, strict=True)
+    else:
+        shape, along = (rows, channels), varies[step.operand]
+    views = [dense(shape)] * 2
+    if along is not None:
+        views.append(
+            dense(tuple(size if does else 1 for size, does in zip(shape, along, strict=True))).broadcast(shape)
+        )
+    return calls.elementwise(loop_of(step), views, step.alpha, step.beta)

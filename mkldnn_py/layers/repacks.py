@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from mkldnn_py import settings
 from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.errors import RepackWarning
-from mkldnn_py.onednn import cache, layouts
+from mkldnn_py.onednn import layouts
 from mkldnn_py.onednn.choice import Choice, threads_in_words
 from mkldnn_py.tensor import Tensor, elements, lay_out, stored_bytes
+from mkldnn_py.values import cache
 from mkldnn_py.values.dtypes import Array, DataType, Shape
 from mkldnn_py.values.role import GEOMETRY_FIELDS, Role
 

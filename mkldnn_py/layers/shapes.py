@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from mkldnn_py.engine._memory import ArrayForm
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.onednn._memory import ArrayForm
 from mkldnn_py.onednn.problem import checked_output
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.values.dtypes import Array, Shape

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
-from mkldnn_py.network.blueprint import Port
+from mkldnn_py.ir.model import Port, check_shapes
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import read_values
 from mkldnn_py.values import limits
-from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.dtypes import Array
 
 
 def in_order(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
@@ -65,19 +65,3 @@ def _check_lengths(port: Port, nested: Any) -> None:
         nested = nested[0] if nested else 0
     if isinstance(nested, (int, float)):
         check_shapes([port], {port.name: tuple(shape)})
-
-
-def check_shapes(ports: Sequence[Port], shapes: Mapping[str, Shape], op: str = "Network") -> None:
-    """Raise unless each of `shapes` fits its input, and each name stands for one size."""
-    meanings: dict[str, tuple[int, str]] = {}
-    for port in ports:
-        if port.shape is None or (shape := shapes.get(port.name)) is None:
-            continue
-        start = f"{op}: input {port.name!r} must be [{', '.join(map(str, port.shape))}], not {list(shape)}"
-        if len(shape) != len(port.shape):
-            raise ArgumentError(f"{start}: it needs {len(port.shape)} axes, not {len(shape)}")
-        for axis, (wanted, size) in enumerate(zip(port.shape, shape, strict=True)):
-            if isinstance(wanted, int) and wanted != size:
-                raise ArgumentError(f"{start}: axis {axis} needs the size {wanted}, not {size}")
-            if isinstance(wanted, str) and (first := meanings.setdefault(wanted, (size, port.name)))[0] != size:
-                raise ArgumentError(f"{start}: {wanted} is {first[0]} in {first[1]!r}")

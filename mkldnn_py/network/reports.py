@@ -1,11 +1,14 @@
 """What `Network.explain` and `Network.profile` return."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple, final
 
-from mkldnn_py.network.blueprint import Blueprint
-from mkldnn_py.network.ops import NARROW
-from mkldnn_py.network.steps import NUMPY, BoundStep
-from mkldnn_py.onednn._narrow import has_instructions_for
+from mkldnn_py.compiler.binding import Binding
+from mkldnn_py.compiler.steps import NUMPY, BoundStep
+from mkldnn_py.engine import has_instructions_for
+from mkldnn_py.ir.model import Blueprint
+from mkldnn_py.ir.ops import NARROW
 from mkldnn_py.values.text import table
 
 
@@ -72,14 +75,16 @@ class StepReports(tuple[StepReport, ...]):
         return f"{table([headings[k] for k in kept], [[row[k] for k in kept] for row in rows])}\n{totals}"
 
 
-def describe(step: BoundStep, seconds: float | None = None) -> StepReport:
-    """Return the report of a step."""
+def describe(binding: Binding, seconds: Sequence[float] = ()) -> StepReports:
+    """Return the reports of a binding's steps."""
+    return StepReports(itertools.starmap(_report, itertools.zip_longest(binding.steps, binding.kernels(), seconds)))
+
+
+def _report(step: BoundStep, kernels: list[str], seconds: float | None) -> StepReport:
     assert step.result is not None
-    kernel = " + ".join(dict.fromkeys(action.kernel for action in step.actions))
+    node, kernel = step.node, " + ".join(dict.fromkeys(kernels))
     layouts = (step.source or step.result).layout, step.result.layout
-    return StepReport(
-        step.node.name, step.node.op, kernel, step.result.shape, *layouts, step.fused, step.repack, seconds
-    )
+    return StepReport(node.name, node.op, kernel, step.result.shape, *layouts, step.fused, None, seconds)
 
 
 def bfloat_cost(blueprint: Blueprint) -> str | None:

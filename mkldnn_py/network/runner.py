@@ -2,10 +2,9 @@
 
 import contextlib
 import os
-import time
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,14 @@ import numpy as np
 from mkldnn_py.artifact import Artifact
 from mkldnn_py.artifact.files import PathLike
 from mkldnn_py.artifact.reader import parts, verified_meanwhile
+from mkldnn_py.compiler.binding import Binding, Bindings, fused_graph
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, ArtifactError, Error, OutOfRangeError
-from mkldnn_py.network import arguments, checks, conditions, stored
-from mkldnn_py.network.binding import Arenas, Binding, Bindings, fused_graph
-from mkldnn_py.network.blueprint import Port, needed
-from mkldnn_py.network.ops.operation import MISTAKES, is_float, phantom
+from mkldnn_py.ir import checks, conditions, stored
+from mkldnn_py.ir.model import Port, check_shapes, needed
+from mkldnn_py.ir.ops.operation import MISTAKES, is_float, phantom
+from mkldnn_py.network import arguments
 from mkldnn_py.network.reports import StepReports, bfloat_cost, describe
-from mkldnn_py.onednn import _memory, _runtime, cache
-from mkldnn_py.values import limits
+from mkldnn_py.values import cache, limits
 from mkldnn_py.values.dtypes import Array
 
 _PROFILED_RUNS = 5
@@ -66,7 +65,7 @@ class Network:
         self.inputs, self.outputs = blueprint.inputs, blueprint.outputs
         self._settings = checks.deciding_inputs(blueprint)[0]
         self._floats = [index for index, port in enumerate(self.inputs) if is_float(port.dtype)]
-        self._bindings, self._arenas = Bindings(), Arenas()
+        self._bindings = Bindings()
 
     def _bind_usual_shapes(self) -> None:
         expected = self._blueprint.expected
@@ -106,18 +105,19 @@ class Network:
     def explain(self, /, *inputs: Any, **named: Any) -> StepReports:
         """Tell what each step would do for these inputs, without running it."""
         arrays = arguments.in_order(self.inputs, inputs, named)
-        return StepReports(map(describe, self._binding(arrays).steps))
+        return describe(self._binding(arrays))
 
     def profile(self, /, *inputs: Any, **named: Any) -> StepReports:
         """Run it several times, and return `explain`'s steps with the median time of each."""
         arrays = arguments.in_order(self.inputs, inputs, named)
         binding = self._binding(arrays)
-        runs = [list(self._step_by_step(binding, arrays)) for _ in range(_PROFILED_RUNS)]
+        self._run(arrays)  # which names what is wrong with them
+        runs = [binding.seconds(arrays) for _ in range(_PROFILED_RUNS)]
         self._file.confirm()
-        return StepReports(map(describe, binding.steps, np.median(runs, axis=0).tolist()))
+        return describe(binding, np.median(runs, axis=0).tolist())
 
     def _binding(self, arrays: list[Array]) -> Binding:
-        key: Any = (_runtime.thread_count(), *[x.shape for x in arrays])
+        key: Any = tuple([x.shape for x in arrays])
         if self._settings:
             key += tuple(
                 x.tobytes()
@@ -132,7 +132,7 @@ class Network:
 
     def _bind(self, arrays: list[Array]) -> Binding:
         given = {port.name: x for port, x in zip(self.inputs, arrays, strict=True)}
-        arguments.check_shapes(self.inputs, {name: x.shape for name, x in given.items()})
+        check_shapes(self.inputs, {name: x.shape for name, x in given.items()})
         conditions.require_all(self._blueprint.conditions, self.inputs, [x.shape for x in arrays])
         try:
             return Binding(fused_graph(self._blueprint, given, self._settings), list(given))
@@ -149,14 +149,10 @@ class Network:
 
     def _results(self, arrays: list[Array]) -> list[Array]:
         binding = self._binding(arrays)
-        arena = self._arenas.take(binding.arena_size)
         try:
-            results = binding.run(arena, arrays)
-        except OutOfRangeError:
-            list(self._step_by_step(binding, arrays))  # which raises the same, with the name of the node
-            raise
-        finally:
-            self._arenas.give_back(arena)
+            results = binding.run(arrays)
+        except OutOfRangeError as error:
+            raise OutOfRangeError(f"Network: {self._blame(binding, error)}") from None
         if not binding.looks_for_nan:
             self._require_nan_to_show(arrays, results)
         return results
@@ -166,25 +162,13 @@ class Network:
             if _has_nan(arrays[index]) and not any(is_float(y.dtype) and _has_nan(y) for y in results):
                 raise ArgumentError(f"Network: input {self.inputs[index].name!r} holds NaN, which no output would show")
 
-    def _step_by_step(self, binding: Binding, arrays: list[Array]) -> Iterator[float]:
-        """Run one step at a time, and yield its seconds."""
-        results = [_memory.empty(form.shape, form.dtype) for form in binding.outputs]
-        arena = self._arenas.take(binding.arena_size)
-        for step, segments in [(step, binding.segments_of([step])) for step in binding.steps]:
-            start = time.perf_counter()
-            try:
-                for segment in segments:
-                    segment(arena, *arrays, *results)
-            except OutOfRangeError as error:
-                message = f"{step.node}: {error}: it must be {step.index_range}" if step.index_range else str(error)
-                raise OutOfRangeError(f"Network: {message}{self._blame(step.node.input(1))}") from None
-            yield time.perf_counter() - start
-        self._arenas.give_back(arena)
-
-    def _blame(self, indices: str) -> str:
+    def _blame(self, binding: Binding, error: OutOfRangeError) -> str:
+        step = binding.step_that_raised(error)
+        message = f"{step.node}: {error}: it must be {step.index_range}" if step.index_range else str(error)
+        indices = step.node.input(1)
         read = {indices, *(name for node in needed(self._blueprint.nodes, [indices]) for name in node.inputs)}
         names = [repr(port.name) for port in self.inputs if port.name in read]
-        return f"; the indices come from input {' and '.join(names)}" if names else ""
+        return f"{message}; the indices come from input {' and '.join(names)}" if names else message
 
     def __reduce__(self) -> Any:
         return _reopen, (self._location, self._verify, self._checksum)

@@ -7,7 +7,6 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
     enum:
         DNNL_VERSION_MAJOR
         DNNL_VERSION_MINOR
-        DNNL_VERSION_PATCH
         DNNL_MAX_NDIMS
         DNNL_ARG_SRC
         DNNL_ARG_SRC_1
@@ -123,7 +122,6 @@ cdef extern from "oneapi/dnnl/dnnl.h" nogil:
     dnnl_status_t dnnl_post_ops_append_eltwise(dnnl_post_ops_t chain, dnnl_alg_kind_t kind, float alpha, float beta)
     dnnl_status_t dnnl_post_ops_append_binary(dnnl_post_ops_t chain, dnnl_alg_kind_t kind, const_dnnl_memory_desc_t md)
     dnnl_status_t dnnl_post_ops_append_sum(dnnl_post_ops_t chain, float scale, int zero_point, dnnl_data_type_t type)
-    dnnl_status_t dnnl_post_ops_append_prelu(dnnl_post_ops_t chain, int mask)
     dnnl_status_t dnnl_post_ops_destroy(dnnl_post_ops_t chain)
 
     dnnl_status_t dnnl_primitive_desc_next_impl(dnnl_primitive_desc_t pd)

@@ -8,19 +8,20 @@ from libcpp.map cimport map
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
+cimport mkldnn_py.engine._memory as memory
+cimport mkldnn_py.engine._program as program
 cimport mkldnn_py.onednn._dnnl as c
 cimport mkldnn_py.onednn._jit as jit
-cimport mkldnn_py.onednn._memory as memory
 cimport mkldnn_py.onednn._primitive as primitive
 cimport mkldnn_py.onednn._runtime as runtime
 
-from mkldnn_py.onednn import cache
+from mkldnn_py.values import cache
 from mkldnn_py.errors import ArgumentError
 
 cnp.import_array()
 
 
-cdef extern from "graph_support.h" namespace "graph_support" nogil:
+cdef extern from "onednn/graph_support.h" namespace "graph_support" nogil:
     map[string, int] op_kinds()
     map[string, int] attribute_names()
     void* (*arena_allocate)(size_t) noexcept
@@ -191,7 +192,7 @@ cdef class PartitionHandle:
         cdef size_t index, size = 0
         if dead_constants > max(live_constants, <size_t>1 << 24):
             flush_constants()
-        kernel.partition, kernel.threads, kernel.inputs = self, runtime.thread_count(), len(inputs)
+        kernel.partition, kernel.threads, kernel.inputs = self, program.thread_count(), len(inputs)
         for tensor in inputs + outputs:
             kernel.ports.push_back(to_logical(tensor))
         for index in range(kernel.ports.size()):
@@ -308,7 +309,7 @@ cdef class Kernel:
                     tensors[index] = self.wrap(index, results[index - self.inputs])
                 elif tensors[index] == NULL:
                     tensors[index] = self.wrap(index, held[self.sources[index]])
-            runtime.require_room_for_team(self.threads)
+            program.require_room_for_team(self.threads)
             if not self.has_run:  # oneDNN's GEMM makes its code when it first runs
                 jit.require_room_for_code()
             runtime.check(c.dnnl_stream_create(&stream, engine, c.dnnl_stream_default_flags), "create a stream")

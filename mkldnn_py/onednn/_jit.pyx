@@ -4,7 +4,8 @@ Every route that generates code calls `require_room_for_code` before, and `confi
 """
 
 from libc.errno cimport ENOMEM, errno
-from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE, mmap, mprotect, munmap
+from posix.mman cimport (MAP_ANONYMOUS, MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE, mmap,
+                         mprotect, munmap)
 
 cimport mkldnn_py.onednn._dnnl as c
 cimport mkldnn_py.onednn._runtime as runtime
@@ -19,12 +20,19 @@ cdef enum:
     PAGE = 4096
 
 
+cdef int require_room(size_t size, str purpose) except -1:
+    cdef void* probe = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+    if probe == MAP_FAILED:
+        raise AllocationError.of_address_space(purpose, size)
+    return munmap(probe, size)
+
+
 cdef int require_room_to_choose() except -1:
-    return runtime.require_room(ROOM_TO_CHOOSE, "choose a kernel")
+    return require_room(ROOM_TO_CHOOSE, "choose a kernel")
 
 
 cdef int require_room_for_code() except -1:
-    runtime.require_room(ROOM_FOR_CODE, "generate a kernel's code")
+    require_room(ROOM_FOR_CODE, "generate a kernel's code")
     cdef void* page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
     cdef int refusal = ENOMEM
     if page != MAP_FAILED:

@@ -1,7 +1,7 @@
 from typing import Any, final
 
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.onednn._routine import Routine
+from mkldnn_py.engine._program import Foreign
 
 @final
 class Request:
@@ -15,6 +15,8 @@ class Request:
     def compile(self) -> Primitive: ...
 
 @final
-class Primitive(Routine):
+class Primitive(Foreign):
     @property
     def kernel(self) -> str: ...
+
+def reorder(axes: list[tuple[int, int, int]], itemsize: int) -> Primitive | None: ...

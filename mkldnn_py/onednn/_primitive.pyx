@@ -5,22 +5,18 @@ They run without it.
 """
 
 cimport cython
-cimport openmp
 
+cimport mkldnn_py.engine._program as program
 cimport mkldnn_py.onednn._dnnl as c
 cimport mkldnn_py.onednn._jit as jit
-cimport mkldnn_py.onednn._routine as routine
 cimport mkldnn_py.onednn._runtime as runtime
 
 import re
 
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.errors import ArgumentError
+from mkldnn_py.errors import ArgumentError, UnsupportedError
 from mkldnn_py.values import views
 from mkldnn_py.values.dtypes import DataType
-
-# The tags of activations, by their number of axes and their block of channels.
-cdef dict BLOCKED = {(4, 8): c.dnnl_aBcd8b, (4, 16): c.dnnl_aBcd16b, (5, 8): c.dnnl_aBcde8b, (5, 16): c.dnnl_aBcde16b}
 
 
 cdef int fill(c.dnnl_dim_t* dims, values) except -1:
@@ -83,7 +79,7 @@ cdef class Request:
         runtime.count_handles(1)
         jit.require_room_to_choose()
         self.arguments = []
-        self.threads = runtime.thread_count()
+        self.threads = program.thread_count()
         runtime.check(c.dnnl_primitive_attr_create(&self.attr), "create attributes")
         # oneDNN's own scratchpad is shared by all threads that run the primitive.
         runtime.check(c.dnnl_primitive_attr_set_scratchpad_mode(self.attr, c.dnnl_scratchpad_mode_user), "set a mode")
@@ -113,21 +109,9 @@ cdef class Request:
         self.arguments.append(argument)
         return md
 
-    cdef c.dnnl_memory_desc_t describe_activation(self, int argument, shape, data_type, int layout) except NULL:
-        """Declare the next argument in one of the layouts of `values.views`."""
-        cdef c.dnnl_dims_t dims
-        cdef c.dnnl_memory_desc_t md = NULL
-        cdef c.dnnl_data_type_t code = <c.dnnl_data_type_t><int>data_type.value
-        if layout <= views.PLANAR:
-            return self.describe(argument, shape, data_type, views.dense(shape, layout).strides)
-        if shape[1] % layout:
-            raise ArgumentError(f"blocks of {layout} do not divide the channels of {shape}")
-        fill(dims, shape)
-        runtime.check(c.dnnl_memory_desc_create_with_tag(&md, len(shape), dims, code, BLOCKED[len(shape), layout]),
-                      "describe a blocked activation")
-        self.descs.push_back(md)
-        self.arguments.append(argument)
-        return md
+    cdef c.dnnl_memory_desc_t describe_activation(self, int argument, shape, data_type) except NULL:
+        """Declare the next argument with its channels last."""
+        return self.describe(argument, shape, data_type, views.dense(shape, views.CHANNELS_LAST).strides)
 
     cdef c.dnnl_memory_desc_t describe_layout(self, int argument, desc) except? NULL:
         """Declare the next argument with the layout of a MemoryDesc. Return NULL if oneDNN has no name for it."""
@@ -156,13 +140,13 @@ cdef class Request:
         self.problem = problem
         if problem.is_tiny:
             self.threads = 1
-        given.src = self.describe_activation(c.DNNL_ARG_SRC, problem.src, problem.src_type, problem.src_layout)
+        given.src = self.describe_activation(c.DNNL_ARG_SRC, problem.src, problem.src_type)
         if problem.offered is None:
             given.weights = self.describe(c.DNNL_ARG_WEIGHTS, problem.weights, problem.weight_type, None)
         else:
             given.weights = self.describe_layout(c.DNNL_ARG_WEIGHTS, problem.offered)
         given.bias = self.describe(c.DNNL_ARG_BIAS, problem.dst[1:2], DataType.f32, (1,)) if problem.bias else NULL
-        given.dst = self.describe_activation(c.DNNL_ARG_DST, problem.dst, DataType.f32, problem.dst_layout)
+        given.dst = self.describe_activation(c.DNNL_ARG_DST, problem.dst, DataType.f32)
         return given
 
     cdef Request settle(self, c.dnnl_status_t status):
@@ -198,8 +182,8 @@ cdef class Request:
         cdef Primitive primitive = Primitive.__new__(Primitive)
         cdef const c.dnnl_primitive_desc* pd = NULL
         cdef c.const_dnnl_memory_desc_t md
-        primitive.kernel, primitive.threads = self.kernel, self.threads
-        primitive.launcher.engine = runtime.engine()
+        primitive.kernel, primitive.launcher.threads = self.kernel, self.threads
+        primitive.launcher.cpu = runtime.engine()
         jit.require_room_for_code()
         saved = runtime.enter_team(self.threads)
         try:
@@ -208,39 +192,64 @@ cdef class Request:
             runtime.leave_team(saved)
         jit.confirm_code()
         runtime.check(status, "generate a kernel")
-        primitive.generates_late = "gemm" in primitive.kernel  # oneDNN's GEMM makes its code when it first runs
         runtime.check(c.dnnl_primitive_get_primitive_desc(primitive.launcher.primitive, &pd), "read a kernel")
         primitive.request = self  # the kernel points into its descriptors and attributes
         for index, argument in enumerate(self.arguments):
             chosen = argument == c.DNNL_ARG_WEIGHTS
             md = argument_desc(pd, argument) if chosen else self.descs[index]
-            primitive.launcher.arguments.push_back(argument)
-            primitive.launcher.descs.push_back(md)
             # For weights with gaps, oneDNN's size counts one after the last row too.
             extent = self.weights.nbytes if chosen else c.dnnl_memory_desc_get_size(md)
-            primitive.declare(extent, argument == c.DNNL_ARG_DST)
+            primitive.launcher.arguments.push_back(Argument(argument, md, extent))
         md = argument_desc(pd, c.DNNL_ARG_SCRATCHPAD)
-        primitive.scratch_size = c.dnnl_memory_desc_get_size(md)
-        if primitive.scratch_size:
-            primitive.launcher.arguments.push_back(c.DNNL_ARG_SCRATCHPAD)
-            primitive.launcher.descs.push_back(md)
+        if c.dnnl_memory_desc_get_size(md):
+            primitive.launcher.arguments.push_back(Argument(c.DNNL_ARG_SCRATCHPAD, md, c.dnnl_memory_desc_get_size(md)))
         return primitive
 
 
 @cython.final
-cdef class Primitive(routine.Routine):
+cdef class Primitive(program.Foreign):
     """A generated kernel. It takes its arguments in the order in which the request declared them."""
 
     def __cinit__(self):
         runtime.count_handles(1)
-        self.launcher = new Launcher()
+        self.source = &self.launcher
 
     def __dealloc__(self):
         runtime.count_handles(-1)
-        del self.launcher
 
-    cdef int run(self, void** pointers, char* scratch) noexcept nogil:
-        if self.launcher.primitive == NULL:
-            return c.dnnl_invalid_arguments
-        openmp.omp_set_num_threads(self.threads)  # the routines of one sequence can differ in it
-        return self.launcher.run(pointers, scratch)
+    cdef int before_run(self) except -1:
+        if not self.launcher.has_run.load() and "gemm" in self.kernel:  # which makes its code when it first runs
+            jit.require_room_for_code()
+        return 0
+
+
+def reorder(list axes, int itemsize):
+    """Return oneDNN's JIT reorder for axes of (size, source stride, target stride) in bytes, if it has an exact one.
+
+    Its other reorders pass values through float. It takes the source, and the target.
+    """
+    if itemsize == 2 or not 1 < len(axes) <= c.DNNL_MAX_NDIMS or max([n * dst for n, _, dst in axes]) >= 1 << 31:
+        return None
+    span = itemsize
+    for stride, size in sorted([(src, size) for size, src, _ in axes]):
+        if stride < span or stride % itemsize or stride * size >= 1 << 31:  # oneDNN refuses or misreads these
+            return None
+        span = stride * size
+    shape, src_strides, dst_strides = zip(*[(n, src // itemsize, dst // itemsize) for n, src, dst in axes])
+    data_type = DataType.f32 if itemsize == 4 else DataType.u8
+    cdef Request request = Request()
+    try:
+        src_md = request.describe(c.DNNL_ARG_SRC, shape, data_type, src_strides)
+        dst_md = request.describe(c.DNNL_ARG_DST, shape, data_type, dst_strides)
+    except ArgumentError:
+        return None
+    saved = runtime.enter_team(request.threads)
+    try:
+        status = c.dnnl_reorder_primitive_desc_create(
+            &request.pd, src_md, runtime.engine(), dst_md, runtime.engine(), request.attr)
+    finally:
+        runtime.leave_team(saved)
+    try:
+        return request.compile() if request.settle(status) and request.kernel.startswith("jit") else None
+    except UnsupportedError:  # the system forbids generated code
+        return None

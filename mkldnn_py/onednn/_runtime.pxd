@@ -7,9 +7,6 @@ cdef struct Team:  # the caller's OpenMP settings, to put back
 
 cdef int check(c.dnnl_status_t status, str doing) except -1
 cdef c.dnnl_engine_t engine() except NULL
-cpdef int thread_count() noexcept nogil
-cdef int require_room(size_t size, str purpose) except -1
-cdef int require_room_for_team(int threads) except -1
 cdef Team enter_team(int threads) noexcept nogil
 cdef void leave_team(Team saved) noexcept nogil
 cdef void count_handles(int change) noexcept

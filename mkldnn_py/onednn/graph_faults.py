@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from mkldnn_py.onednn import faults
-from mkldnn_py.onednn.activations import spellings
+from mkldnn_py.values.activations import spellings
 from mkldnn_py.values.views import CHANNELS_LAST, dense
 
 # These are classes of `mkldnn_py.graph`, which lies above.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from mkldnn_py import _conv
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.onednn import _linear, _post_ops, _runtime, cache, faults, leaks
+from mkldnn_py.engine import thread_count
+from mkldnn_py.onednn import _linear, _runtime, faults, leaks
 from mkldnn_py.onednn._primitive import Primitive, Request
 from mkldnn_py.onednn.problem import Problem
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import DataType, Shape
-from mkldnn_py.values.post_op import PostOp
 
 _MANY_ROWS = 64
 
@@ -58,7 +58,7 @@ def _walk(problem: Problem, added_axes: Shape) -> Iterator[tuple[Request, Memory
 
 
 def _key(request: Request) -> object:
-    return request.kernel, request.problem, _runtime.thread_count()
+    return request.kernel, request.problem, thread_count()
 
 
 def is_affordable(request: Request) -> bool:
@@ -72,13 +72,6 @@ def generate(request: Request) -> Primitive:
         return request.compile()
     kernel: Primitive = leaks.generated.get(key := _key(request)) or leaks.generated.setdefault(key, request.compile())
     return kernel
-
-
-def activation(step: PostOp, count: int) -> Primitive:
-    """Return the kernel that applies an activation to `count` floats. It takes a source and a destination."""
-    key = (step, count, _runtime.thread_count())
-    kernel: Primitive | None = cache.steps.get(key)
-    return kernel or cache.steps.put(key, _post_ops.eltwise(step, count))
 
 
 def _without(desc: MemoryDesc, axes: Shape) -> MemoryDesc:

@@ -3,10 +3,10 @@
 import math
 
 from mkldnn_py.descriptor import MemoryDesc
-from mkldnn_py.onednn import _runtime, cache
+from mkldnn_py.engine import thread_count
 from mkldnn_py.onednn.kernels import candidates, is_reference
 from mkldnn_py.onednn.problem import compute_types, make_problem
-from mkldnn_py.values import limits
+from mkldnn_py.values import cache, limits
 from mkldnn_py.values.dtypes import FLOATS, DataType, Shape
 from mkldnn_py.values.geometry import Geometry, Pairs, stored_shape
 from mkldnn_py.values.role import Role
@@ -32,7 +32,7 @@ def typical_call(role: Role, weight: Shape) -> tuple[Geometry, Shape]:
 
 def weight_layout(op: str, role: Role, weight: Shape, data_type: DataType) -> MemoryDesc:
     """Return the tuned layout if `role` has an input size, and else the general one."""
-    key = ("layout", role, weight, data_type, _runtime.thread_count())
+    key = ("layout", role, weight, data_type, thread_count())
     desc: MemoryDesc | None = cache.layouts.get(key)
     return desc or cache.layouts.put(key, _choose_layout(op, role, weight, data_type))
 

@@ -10,7 +10,6 @@ from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import DataType, Shape
 from mkldnn_py.values.geometry import Geometry, Pairs, stored_shape
 from mkldnn_py.values.post_op import PostOp
-from mkldnn_py.values.views import CHANNELS_LAST
 
 _TINY = 2**16  # multiplications: fewer are done sooner than a second thread starts
 _F32 = (DataType.f32, DataType.f32)
@@ -39,8 +38,6 @@ class Problem(NamedTuple):
     bias: bool = False
     post_ops: tuple[PostOp, ...] = ()
     offered: MemoryDesc | None = None  # for a linear layer, the layout of the weights; else oneDNN chooses
-    src_layout: int = CHANNELS_LAST
-    dst_layout: int = CHANNELS_LAST
 
     @property
     def is_tiny(self) -> bool:

@@ -6,8 +6,8 @@ import torch
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from mkldnn_py.errors import ArgumentTypeError
-from mkldnn_py.onednn import _dlpack
 from mkldnn_py.tensor import Tensor, to_dense
+from mkldnn_py.values import _dlpack
 from mkldnn_py.values.dtypes import Array, DataType, to_data_type
 
 FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)

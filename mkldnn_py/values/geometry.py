@@ -28,6 +28,22 @@ def padding_pairs(padding: Any, rank: int, op: str) -> Pairs:
     return tuple(pairs)
 
 
+class Slide(NamedTuple):
+    """How a window moves along one axis. For a transposed convolution, it moves over the result."""
+
+    size: int
+    result: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    def with_padding_added(self) -> "Slide":
+        """Return it for an input that has its padding around it."""
+        return self._replace(size=self.before + self.size + self.after, before=0, after=0)
+
+
 class Geometry(NamedTuple):
     """How a kernel moves over its input. Dilation counts from 1, as in PyTorch."""
 

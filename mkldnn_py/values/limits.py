@@ -25,9 +25,6 @@ PICKLED_CLASSES: Final = 256
 # A checkpoint's tensors may take DESCRIBED_FACTOR times the bytes of its files, plus DESCRIBED_ALLOWANCE.
 DESCRIBED_FACTOR: Final = 64
 DESCRIBED_ALLOWANCE: Final = 256 << 20
-# For onnx's inference of shapes.
-INFERENCE_BYTES: Final = 256 << 20  # plus 256 times the graph's own
-INFERENCE_SECONDS: Final = 10
 
 NODES: Final = 200_000
 PORTS: Final = 4096  # inputs of a network, and outputs

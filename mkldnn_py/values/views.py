@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from mkldnn_py.values.dtypes import Array, Shape
 
-# A layout of (batch, channels, ...) is the number of channels that lie side by side: these two, 8 or 16.
-# A block must divide the channels, so that there is no padding that would have to stay zero.
+# The two dense layouts of (batch, channels, ...).
 CHANNELS_LAST: Final = 0
 PLANAR: Final = 1
 _ORIGIN = np.zeros(1, np.uint8)  # with one byte for an element, its strides count elements
@@ -23,21 +22,20 @@ def address_of(array: Array) -> int:
 
 
 class View(NamedTuple):
-    """A strided array, counted in elements. With a `block`, the stride of axis 1 is that between blocks of channels.
-
-    Only `window` and `joint_axes` take views with blocks.
-    """
+    """A strided array, counted in elements."""
 
     shape: Shape
     strides: Shape
     offset: int = 0
-    block: int = 1
 
     def window(self, starts: Shape, shape: Shape) -> "View":
-        """Return the part of this `shape` that begins at `starts`. It must hold whole blocks."""
-        steps = [start // self.block if axis == 1 else start for axis, start in enumerate(starts)]
-        offset = self.offset + sum(step * stride for step, stride in zip(steps, self.strides, strict=True))
-        return View(shape, self.strides, offset, self.block)
+        """Return the part of this `shape` that begins at `starts`."""
+        offset = self.offset + sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
+        return View(shape, self.strides, offset)
+
+    def in_bytes(self, itemsize: int) -> "View":
+        """Return it counted in bytes."""
+        return View(self.shape, tuple([stride * itemsize for stride in self.strides]), self.offset * itemsize)
 
     def broadcast(self, shape: Shape) -> "View":
         """Return it repeated to `shape`, as NumPy would."""
@@ -81,35 +79,8 @@ def dense(shape: Shape, layout: int = PLANAR) -> View:
     """Return the view of `shape` that fills its buffer in `layout`."""
     if layout == PLANAR or len(shape) < 3:
         return View(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
-    side_by_side = layout or shape[1]
-    spatial = [math.prod(shape[axis + 1 :]) * side_by_side for axis in range(2, len(shape))]
-    channels = math.prod(shape[2:]) * layout if layout else 1
-    return View(shape, (math.prod(shape[1:]), channels, *spatial), 0, layout or 1)
-
-
-def joint_axes(views: Sequence[View], leader: int) -> list[tuple[int, Shape]]:
-    """Return the fewest axes that walk all `views` together, as (size, a stride for each view).
-
-    They are in the order of the view `leader`, innermost first.
-    """
-    shape = views[leader].shape
-    axes = [(size, tuple(view.strides[axis] for view in views)) for axis, size in enumerate(shape)]
-    units = sorted({1, *(view.block for view in views)})
-    if len(units) > 1:
-        axes[1:2] = [
-            (
-                wider // unit,
-                tuple(unit if unit < view.block else unit // view.block * view.strides[1] for view in views),
-            )
-            for unit, wider in zip(units, [*units[1:], shape[1]], strict=True)
-        ]
-    joined: list[tuple[int, Shape]] = []
-    for size, strides in sorted((axis for axis in axes if axis[0] != 1), key=lambda axis: axis[1][leader]):
-        if joined and strides == tuple(joined[-1][0] * stride for stride in joined[-1][1]):
-            joined[-1] = (joined[-1][0] * size, joined[-1][1])
-        else:
-            joined.append((size, strides))
-    return joined
+    spatial = [math.prod(shape[axis + 1 :]) * shape[1] for axis in range(2, len(shape))]
+    return View(shape, (math.prod(shape[1:]), 1, *spatial))
 
 
 def pitch_of(view: View) -> int | None:

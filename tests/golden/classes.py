@@ -13,7 +13,7 @@ from torch import nn
 import mkldnn_py as mk
 import mkldnn_py.torch
 from mkldnn_py import errors
-from mkldnn_py.packing.sources.hub import HubError
+from mkldnn_py.checkpoints.sources.hub import HubError
 
 ERRORS = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, Exception)] + [HubError]
 RESIDUAL, SLOPES = values(1, 20, 6, 6), values(20)

@@ -61,7 +61,7 @@ def test_values(objects):
 def test_explanations_and_reports(objects):
     assert (type(objects["explanation"]), objects["explanation"].unfused[-1]) == (mk.layers.Explanation, "mul")
     report = objects["pack report"]
-    assert (type(report), report.packed, report.left_out) == (mk.packing.Report, ["w"], ["epoch"])
+    assert (type(report), report.packed, report.left_out) == (mk.checkpoints.Report, ["w"], ["epoch"])
     assert 0 < report.errors["w"].relative < 0.01
     assert "into conv" in str(objects["torch report"])
     assert objects["torch report"][1].action == "folded"

@@ -63,6 +63,8 @@ def test_our_thread_count_is_not_torchs():
 
 def test_every_cache_is_bounded_and_can_be_cleared():
     code = """
+        from mkldnn_py.layers import operator
+        operator.prepare = lambda *call, prepare=operator.prepare: print("miss") or prepare(*call)
         conv = mk.Conv(np.ones((8, 8, 3), np.float32))
         def run(length):
             print("call", flush=True)
@@ -75,5 +77,5 @@ def test_every_cache_is_bounded_and_can_be_cleared():
         assert mk.stats()["cache_entries"] == 0
         run(10)
     """
-    calls = run_code(code, ONEDNN_VERBOSE="2").split("call\n")[1:]
-    assert ["cache_miss" in log for log in calls] == [True, False, *[True] * 11]
+    calls = run_code(code).split("call\n")[1:]
+    assert ["miss" in log for log in calls] == [True, False, *[True] * 11]

@@ -8,7 +8,6 @@ from building import Model, compiled
 
 import mkldnn_py as mk
 
-pytestmark = pytest.mark.isa
 TAIL = np.linspace(-87.3, -60, 999, dtype=np.float32)
 LONG = 3_000_000
 

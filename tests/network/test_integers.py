@@ -8,8 +8,6 @@ from support import normal, seeds
 
 import mkldnn_py as mk
 
-pytestmark = pytest.mark.isa
-
 
 def random_bytes(rng, shape, dtype):
     """Often all at an end of the range, where sums of pairs overflow 16 bits."""

@@ -14,7 +14,7 @@ from support import BF16, cli, normal, seeds
 from test_integers import exact_convolution, kernels, random_geometry
 
 import mkldnn_py as mk
-from mkldnn_py.onednn._narrow import has_instructions_for
+from mkldnn_py.engine import has_instructions_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no bf16 instructions")
 SHAPE = (3, 12, 12)
@@ -143,7 +143,6 @@ def test_without_samples_only_products_are_quantized(source, rng):
     assert 0.0001 < error_of(path, x) < 0.02
 
 
-@pytest.mark.isa
 def test_bf16(source, rng):
     mk.compile_network(source.with_name("float.net"), path := source.with_name("bf16.net"), dtype="bf16")
     x, is_native = normal(rng, 4, *SHAPE), has_instructions_for("bfloat16")
@@ -156,7 +155,6 @@ def test_bf16(source, rng):
     assert mk.verify(path, source)
 
 
-@pytest.mark.isa
 @settings(max_examples=60)
 @given(seeds)
 def test_bf16_convolutions_are_those_of_the_rounded_numbers(rng):

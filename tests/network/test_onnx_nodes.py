@@ -61,7 +61,6 @@ def test_node_cases():
     assert len(outcomes["passed"]) >= max(1000, 19 * len(outcomes["refused"]))
 
 
-@pytest.mark.isa
 def test_quantized_cases():
     outcomes = outcomes_of("quantizelinear|qlinear|integer")
     assert outcomes["wrong"] == outcomes["refused"] == []

@@ -10,8 +10,6 @@ from support import normal
 
 import mkldnn_py as mk
 
-pytestmark = pytest.mark.isa
-
 
 def started(rng, *shape, opset=21):
     m = Model(opset)

@@ -62,7 +62,7 @@ def test_it_runs_without_torch_or_onnx_and_on_another_cpu(path, reference, rng, 
     np.save(tmp_path / "x.npy", x := normal(rng, 2, 3, 20, 20))
     code = """
         np.save(sys.argv[2] + "/y.npy", mk.Network(sys.argv[1])(np.load(sys.argv[2] + "/x.npy")))
-        print({"torch", "onnx", "mkldnn_py.packing"} & set(sys.modules), mk.stats()["weight_repacks"])
+        print({"torch", "onnx", "mkldnn_py.checkpoints"} & set(sys.modules), mk.stats()["weight_repacks"])
     """
     assert run_code(code, path, tmp_path, ONEDNN_MAX_CPU_ISA="SSE41").strip() == "set() 0"
     assert_near(np.load(tmp_path / "y.npy"), reference(x))
@@ -122,7 +122,6 @@ def test_a_size_that_cannot_work(path, shape, message):
         mk.Network(path)(np.ones(shape, np.float32))
 
 
-@pytest.mark.isa
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_nan_reaches_the_outputs_of_its_own_sample(path, rng, value):
     x = normal(rng, 2, 3, 16, 16)

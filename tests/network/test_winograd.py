@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from support import cli, normal, seeds
 
 import mkldnn_py as mk
-from mkldnn_py.network.passes import winograd
+from mkldnn_py.compiler.passes import winograd
 
-pytestmark = pytest.mark.isa
 # What follows the layer: in the model, and in torch. `other` has the shape of the result.
 STEPS = {
     "relu": (lambda m, y, other: m.Relu(y), lambda y, other: y.relu()),

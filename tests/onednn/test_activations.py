@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 import mkldnn_py as mk
 from mkldnn_py.graph import Graph
-from mkldnn_py.onednn import activations
+from mkldnn_py.values import activations
 
 X = np.arange(-47, 49, dtype=np.float32).reshape(6, 16) / 7
 

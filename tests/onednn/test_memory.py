@@ -49,7 +49,7 @@ ROUTES = """
 def test_no_room_for_code_is_an_error():
     code = """
     import os
-    mk.from_dense(np.ones(8000, "f4")).to_dense()
+    mk.Conv, mk.reorder_conv2d_weight, mk.from_dense(np.ones(8000, "f4")).to_dense()  # loads the libraries
     for name, route in routes.items():
         for spare in (0, 1, 3, 6, 12, 34, 40, 70, 100, 110, 400):
             if not os.fork():

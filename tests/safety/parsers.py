@@ -15,13 +15,13 @@ if __name__ == "__main__":
     import atheris
 
     with atheris.instrument_imports(include=["mkldnn_py"]):
-        import mkldnn_py.packing.inspection
+        import mkldnn_py.checkpoints.inspection
 
 import numpy as np
 import xxhash
 
 import mkldnn_py as mk
-from mkldnn_py.packing import inspection
+from mkldnn_py.checkpoints import inspection
 
 SCRATCH = tempfile.TemporaryDirectory()
 FILE = Path(SCRATCH.name) / "file"

@@ -14,7 +14,7 @@ from building import Model
 from support import run_code
 
 import mkldnn_py as mk
-from mkldnn_py.packing import checkpoint
+from mkldnn_py.checkpoints import checkpoint
 from mkldnn_py.torch import load, save, to_mkldnn
 
 X = np.ones((1, 512), np.float32)

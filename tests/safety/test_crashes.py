@@ -13,26 +13,27 @@ def test_no_argument_or_uninitialised_object_can_crash(tmp_path):
     code = """
         import os, random, warnings
         from mkldnn_py import _conv, graph, reorder, tensor
-        from mkldnn_py.onednn import _along_axis, _dlpack, _graph, _panels, _products
-        from mkldnn_py.onednn import _linear, _loops, _memory, _post_ops, _primitive, _routine
+        from mkldnn_py.engine import _memory, _program, calls
+        from mkldnn_py.onednn import _graph, _linear, _post_ops, _primitive
+        from mkldnn_py.values import _batch_norm, _dlpack
         os.chdir(sys.argv[1])
         warnings.simplefilter("ignore")
         classes = [mk.Tensor, mk.MemoryDesc, mk.Attr, mk.Conv, mk.Artifact, graph.Graph, graph.LogicalTensor]
         classes += [_primitive.Request, _primitive.Primitive, _graph.GraphHandle, _graph.PartitionHandle, _graph.Kernel]
-        routines = [_routine.Routine, _routine.Sequence, _loops.Copy, _loops.Fill, _loops.Elementwise]
-        routines += [k for m in (_along_axis, _panels, _products) for k in vars(m).values() if isinstance(k, type)]
+        classes += [_memory.Block, _program.Foreign]
         x = np.ones((4, 4, 2, 2), np.float32)
         packed, released = mk.reorder_conv2d_weight(x), memoryview(b"1234")
         released.release()
         live = [packed, packed.desc, mk.Conv(packed), mk.Attr(), graph.Graph()]
-        live += [_loops.Fill(16, b"x"), _memory.ArrayForm((2,), (0,))]
+        live += [_program.Program(2, [(calls.fill(16, 1), [(0, 0), (1, 0)])]), _memory.ArrayForm((2,), (0,))]
         blank = [kind.__new__(kind) for kind in classes]
         values = [None, 0, 1, -1, 2**70, 1.5, "abcd", "f32", b"1234", (), (2, 2), [], [None], {}, x, x[0, 0], x[:0]]
         values += [np.array([None]), np.dtype(object), released, *live, *blank]
         public = [getattr(mk, name) for name in mk.__all__ if not name.startswith("set_")]
-        modules = (_conv, _dlpack, _linear, _memory, _post_ops, reorder, tensor)
+        modules = (_batch_norm, _conv, _dlpack, _linear, _memory, _post_ops, _primitive, reorder, tensor)
         inner = [f for m in modules for f in vars(m).values() if getattr(f, "__module__", "") == m.__name__]
-        calls = [*public, *inner, *routines, mk._restore, *live, *blank, memoryview, np.asarray, repr, hash]
+        inner += [_program.Program, _program.has_loop]
+        calls = [*public, *inner, mk._restore, *live, *blank, memoryview, np.asarray, repr, hash]
         for owner in (*live, *blank):
             names = [name for name in dir(owner) if name[0] != "_" or name in ("__dlpack__", "__reduce_ex__")]
             calls += [lambda *a, owner=owner, name=name: getattr(owner, name)(*a) for name in names]

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import torch
 from torch import fx, nn
 
-from mkldnn_py.onednn import cache
 from mkldnn_py.torch.backend.draft import Draft
 from mkldnn_py.torch.backend.program import PartitionProgram, Template
 from mkldnn_py.torch.backend.weight_watch import Watch, is_plain, places
+from mkldnn_py.values import cache
 
 Tensors = Sequence[torch.Tensor]
 _calls: "weakref.WeakSet[PartitionCall]" = weakref.WeakSet()

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import fx
 
-from mkldnn_py.network.blueprint import Node
-from mkldnn_py.network.ops.operation import F32
+from mkldnn_py.ir.model import Node
+from mkldnn_py.ir.ops.operation import F32
 from mkldnn_py.values.dtypes import Array
 
 MOST_AXES = 6

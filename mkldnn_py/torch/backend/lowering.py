@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 
-from mkldnn_py.network.ops.operation import F32, INT64, per_channel
-from mkldnn_py.onednn import activations
+from mkldnn_py.ir.ops.operation import F32, INT64, per_channel
 from mkldnn_py.torch.backend.draft import Draft, Unmapped, example, hint, need, rank
+from mkldnn_py.values import activations
 from mkldnn_py.values.batch_norm import BatchNorm
 from mkldnn_py.values.dtypes import Array
 

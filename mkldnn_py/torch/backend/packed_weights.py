@@ -4,12 +4,12 @@ import weakref
 
 import torch
 
-from mkldnn_py.network import weights
-from mkldnn_py.network.blueprint import Node
-from mkldnn_py.onednn import cache
+from mkldnn_py.compiler import weights
+from mkldnn_py.ir.model import Node
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.torch.backend.weight_watch import Seal, forms, places, seal_of
 from mkldnn_py.torch.tensors import borrow
+from mkldnn_py.values import cache
 
 _packed: "weakref.WeakKeyDictionary[Seal, tuple[str, dict[object, Tensor]]]" = weakref.WeakKeyDictionary()
 cache.on_clear.append(_packed.clear)

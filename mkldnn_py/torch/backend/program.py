@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from mkldnn_py.compiler import binding
+from mkldnn_py.compiler.binding import Binding
+from mkldnn_py.compiler.passes import activations, padding
+from mkldnn_py.compiler.passes.rewriting import Wiring, rewritten, wiring_of
+from mkldnn_py.compiler.steps import NUMPY
 from mkldnn_py.errors import AllocationError, ArgumentError, Error
-from mkldnn_py.network import binding
-from mkldnn_py.network.binding import Binding
-from mkldnn_py.network.blueprint import Blueprint, Node, needed
-from mkldnn_py.network.ops.operation import F32, phantom
-from mkldnn_py.network.passes import activations, padding
-from mkldnn_py.network.passes.rewriting import Wiring, rewritten, wiring_of
-from mkldnn_py.network.steps import NUMPY
-from mkldnn_py.onednn import _runtime
+from mkldnn_py.ir.model import Blueprint, Node, needed
+from mkldnn_py.ir.ops.operation import F32, phantom
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.torch.backend import packed_weights
 from mkldnn_py.torch.backend.draft import Draft
@@ -24,7 +23,6 @@ from mkldnn_py.values.dtypes import Array, Shape
 Tensors = Sequence[torch.Tensor]
 _TOLERANCE = 1e-3  # of the largest magnitude
 _DIFFERED = "our result for the first input differed from torch's"
-_arenas = binding.Arenas()  # all partitions share them
 
 
 class Template(NamedTuple):
@@ -82,9 +80,7 @@ class _Bound(NamedTuple):
         arrays = [
             contiguous(borrow(x.detach()).transpose(order)) for x, order in zip(inputs, self.input_orders, strict=True)
         ]
-        arena = _arenas.take(self.binding.arena_size)
-        results = self.binding.run(arena, arrays)
-        _arenas.give_back(arena)
+        results = self.binding.run(arrays)
         return [torch.from_numpy(y.transpose(axes)) for y, axes in zip(results, self.output_axes, strict=True)]
 
 
@@ -101,7 +97,7 @@ class PartitionProgram:
 
     def run(self, inputs: Tensors, in_torch: Callable[[], Tensors]) -> Tensors | str:
         """Return the outputs, or why torch must make them."""
-        key = (_runtime.thread_count(), *[(x.shape, x.stride()) for x in inputs])
+        key = tuple([(x.shape, x.stride()) for x in inputs])
         bound: _Bound | str | None = self._bound.get(key)
         if bound is None:
             try:

@@ -97,6 +97,6 @@ def _repack_reason(stored: Tensor, role: Role, dtype: torch.dtype) -> str | None
     tuned_for = stored.role.input_size if stored.role and stored.role[:6] == role[:6] else None
     call = LayerCall(typical_call(role._replace(input_size=tuned_for), stored.shape)[1], to_data_type(dtype))
     try:
-        return choose("load", to_record(stored), role, call._replace(panels_first=True)).repack
+        return choose("load", to_record(stored), role, call).repack
     except Error:
         return None  # its first call will say what is wrong

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py.layers.chain import NO_STEPS, Chain
+from mkldnn_py.engine import Program
+from mkldnn_py.engine._memory import ArrayForm
 from mkldnn_py.layers.operator import Operator
-from mkldnn_py.layers.prepare import steps_in_one_pass
-from mkldnn_py.onednn import _runtime, cache
-from mkldnn_py.onednn._memory import ArrayForm
-from mkldnn_py.onednn._routine import Routine
+from mkldnn_py.layers.prepare import steps_alone
 from mkldnn_py.torch.dropin.packed_value import PackedValue
+from mkldnn_py.values import cache
 from mkldnn_py.values.dtypes import FROM_NUMPY, Array, Shape
 from mkldnn_py.values.geometry import Pairs
-from mkldnn_py.values.post_op import PostOp
+from mkldnn_py.values.post_op import NO_STEPS, Chain, PostOp
 from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, dense
 
 _F32 = np.dtype(np.float32)
@@ -41,8 +40,8 @@ def form_of(shape: Shape, axis: int, channels_last: bool) -> ValueForm:
 
 
 @cache.memoized(256)
-def _steps_routine(post_ops: tuple[PostOp, ...], shape: Shape, axis: int, threads: int) -> Routine:
-    return steps_in_one_pass(post_ops, (math.prod(shape[:axis]), *shape[axis:]))
+def _steps_program(post_ops: tuple[PostOp, ...], shape: Shape, axis: int) -> Program:
+    return steps_alone(post_ops, (math.prod(shape[:axis]), *shape[axis:]))
 
 
 class LayerInput(NamedTuple):
@@ -100,15 +99,11 @@ class Deferred:
         form = self.form
         result = form.held.empty(_F32)
         if start is not None:
-            _steps_routine(post_ops, form.shape, form.axis, _runtime.thread_count()).execute(
-                start.values(), result, *operands
-            )
+            _steps_program(post_ops, form.shape, form.axis).execute(start.values(), result, *operands)
         else:
             assert layer is not None
             weight, operator, src, x, bias = layer
-            prepared = operator.prepare(
-                src, FROM_NUMPY[x.dtype], bias is not None, post_ops, CHANNELS_LAST, CHANNELS_LAST, 0, True
-            )
+            prepared = operator.prepare(src, FROM_NUMPY[x.dtype], bias is not None, post_ops)
             operator.run(prepared, x, bias, result, operands)
             weight.fused = tuple(names[-2::-1])
         self.array, self.layer, self.parent, self.steps, self.depth = result, None, None, NO_STEPS, 0

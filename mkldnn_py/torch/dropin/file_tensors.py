@@ -8,10 +8,10 @@ import torch
 from mkldnn_py.artifact import Artifact
 from mkldnn_py.artifact.reader import in_place, parts
 from mkldnn_py.errors import ArtifactError
-from mkldnn_py.onednn import _dlpack
 from mkldnn_py.quantization import real_values
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.torch.tensors import to_torch_dtype
+from mkldnn_py.values import _dlpack
 from mkldnn_py.values.arguments import field
 from mkldnn_py.values.dtypes import Array, Shape
 

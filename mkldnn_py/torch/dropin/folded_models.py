@@ -11,15 +11,32 @@ from mkldnn_py.artifact import Artifact
 from mkldnn_py.errors import UnsupportedError
 from mkldnn_py.torch.dropin import calls, copying, file_tensors, foreign
 from mkldnn_py.torch.dropin.file_tensors import FileTensor
-from mkldnn_py.torch.dropin.modules import FoldedBatchNorm, PackedLayer, format_strides, kind_of
+from mkldnn_py.torch.dropin.modules import PACKED_CLASSES, FoldedBatchNorm, PackedLayer, format_strides, kind_of
 from mkldnn_py.torch.dropin.names import joined
+from mkldnn_py.torch.dropin.packed_value import PackedValue
+from mkldnn_py.torch.dropin.tensor import lasting
 from mkldnn_py.values.arguments import field
 
+_OLD_FIELDS = ("_original", "_shared", "_layer", "is_folded", "_kind", "_description")
 _GAINED_BIAS = "_mkldnn_py_gained_bias"
 
 
 class SharedWeight:
-    """The `tensor`, `dtype` and `channels_last` of tied layers, until `PackedLayer` has made a weight of them."""
+    """The `tensor`, `dtype` and `channels_last` of tied layers, until `restore_layer` has made a weight of them."""
+
+
+def restore_layer(layer: PackedLayer, state: dict[str, Any]) -> None:
+    """Fill a layer from a pickle of `PackedLayer` itself, which held its weight and bias outside its parameters."""
+    old = {name: state.pop(name, None) for name in _OLD_FIELDS}
+    shared, bias = old["_shared"], old["_layer"].bias
+    nn.Module.__setstate__(layer, state)
+    layer.__class__ = PACKED_CLASSES[getattr(nn, old["_original"])]
+    if "weight" not in vars(shared):
+        strides = format_strides(shared.tensor.shape, shared.channels_last)
+        shared.weight = lasting(PackedValue(shared.tensor, shared.dtype, strides, is_folded=old["is_folded"]), True)
+    values = None if bias is None else nn.Parameter(torch.tensor(bias, dtype=shared.dtype, device="cpu"), False)
+    layer._parameters.update(weight=shared.weight, bias=values)
+    calls.keep_state_plain(layer)
 
 
 class FusedForward:

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from mkldnn_py.onednn import _runtime, cache
-from mkldnn_py.onednn._along_axis import Reduce
+from mkldnn_py.engine import Program, calls
+from mkldnn_py.engine.builder import alone
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.torch.dropin import foreign
 from mkldnn_py.torch.dropin.deferred import Deferred, Padded, form_of
 from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched, wants_gradient
 from mkldnn_py.torch.dropin.tensor import RULES, deferred, deferred_value, scope, spellings
+from mkldnn_py.values import cache
 from mkldnn_py.values.dtypes import Shape
 
 _POOLS = ("max_pool", "avg_pool", "adaptive_avg_pool")
@@ -65,15 +66,15 @@ def _deferred_map(x: Any) -> Deferred | None:
 
 
 @cache.memoized(64)
-def _averaging(shape: Shape, threads: int) -> Reduce:
-    return Reduce((shape[0], math.prod(shape[2:]), shape[1]), "mean")
+def _averaging(shape: Shape) -> Program:
+    return alone(calls.reduce((shape[0], math.prod(shape[2:]), shape[1]), "mean"), 2)
 
 
 def _average(value: Deferred, keeps_axes: bool) -> torch.Tensor:
     shape = value.form.shape
     form = form_of(shape[:2] + (1,) * (len(shape) - 2) if keeps_axes else shape[:2], 1, False)
     result = Deferred(form, form.held.empty(np.dtype(np.float32)))
-    _averaging(shape, _runtime.thread_count()).execute(value.values(), result.array)
+    _averaging(shape).execute(value.values(), result.array)
     return deferred(result)
 
 

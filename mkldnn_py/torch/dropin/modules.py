@@ -5,18 +5,13 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional
 
-from mkldnn_py.attr import Attr
 from mkldnn_py.errors import ArgumentError, UnsupportedError
 from mkldnn_py.layers import Conv, ConvTranspose, Layer, Linear
-from mkldnn_py.torch.dropin import calls, foreign
 from mkldnn_py.torch.dropin.deferred import Deferred
-from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched, without_gradient
 from mkldnn_py.torch.dropin.packed_value import PackedValue
-from mkldnn_py.torch.dropin.tensor import MkldnnTensor, lasting, ordinary, packed_value
-from mkldnn_py.torch.tensors import CHANNELS_LAST, FLOAT_TYPES, from_array, is_channels_last
-from mkldnn_py.values.dtypes import Array
+from mkldnn_py.torch.dropin.tensor import MkldnnTensor, packed_value
+from mkldnn_py.torch.tensors import CHANNELS_LAST
 
 _LAYERS: dict[str, type[Layer]] = {"conv": Conv, "conv_transpose": ConvTranspose, "linear": Linear}
 
@@ -63,42 +58,18 @@ class PackedLayer(nn.Module):
     weight: Any = _OwnParameter()
     bias: Any = _OwnParameter()
 
-    def __init__(self, dense: nn.Module, shared: Any, bias: object, is_folded: bool) -> None:
-        nn.Module.__init__(self)
-        own = {name: value for name, value in vars(dense).items() if name not in vars(self) or name == "training"}
-        self.__setstate__({**vars(self), **own})
-        self._adopt(type(dense).__name__, shared, bias, is_folded)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Release 0.1 pickled this class itself, with its weight and bias outside its parameters."""
-        old = {
-            name: state.pop(name)
-            for name in ("_original", "_shared", "_layer", "is_folded", "_kind", "_description")
-            if name in state
-        }
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if old:
-            self._adopt(old["_original"], old["_shared"], old["_layer"].bias, old["is_folded"])
+        if "_shared" in state:
+            from mkldnn_py.torch.dropin.folded_models import restore_layer  # which needs this module
+
+            restore_layer(self, state)
+        else:
+            super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._note_weight()
 
     def _note_weight(self) -> None:
         if (value := packed_value(self._parameters.get("weight"))) is not None:
             value.layers.add(self)
-
-    def _adopt(self, original: str, shared: Any, bias: Any, is_folded: bool) -> None:
-        self.__class__ = PACKED_CLASSES[getattr(nn, original)]
-        if "weight" not in vars(shared):
-            strides = format_strides(shared.tensor.shape, shared.channels_last)
-            shared.weight = lasting(PackedValue(shared.tensor, shared.dtype, strides, is_folded=is_folded), True)
-        values = None if bias is None else nn.Parameter(torch.tensor(bias, dtype=shared.dtype, device="cpu"), False)
-        self._parameters.update(weight=shared.weight, bias=values)
-        self._note_weight()
-        calls.keep_state_plain(self)
-
-    @property
-    def is_folded(self) -> bool:
-        """Whether an earlier release folded a batch norm into it."""
-        return (value := packed_value(self.weight)) is not None and value.is_folded
 
     @property
     def layer(self) -> Layer:
@@ -135,26 +106,6 @@ class PackedLayer(nn.Module):
 
     def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
         return super().forward(input) if output_size is None else super().forward(input, output_size)  # type: ignore[no-any-return]
-
-    def gives_channels_last(self, input_is: bool) -> bool:
-        """Tell whether the dense layer would return the channels-last format."""
-        return is_channels_last(self.weight) or (input_is and vars(self).get("padding_mode") != "circular")
-
-    def run(
-        self, x: torch.Tensor, attr: Attr | None = None, output_size: list[int] | None = None, out: Array | None = None
-    ) -> torch.Tensor:
-        """Return the result with channels-last memory, after the steps of `attr`."""
-        x = ordinary(foreign.to_dense(x))
-        if not is_plain(x, FLOAT_TYPES) or is_watched():
-            return self.forward(x, output_size)
-        layer, this = self.layer, vars(self)
-        if this.get("padding_mode", "zeros") != "zeros":
-            x = functional.pad(x, this["_reversed_padding_repeated_twice"], this["padding_mode"])
-        if output_size is not None:
-            sizes = [this[name] for name in ("stride", "padding", "kernel_size")]
-            extra = nn.ConvTranspose2d._output_padding(self, x, output_size, *sizes, len(sizes[0]), this["dilation"])  # type: ignore[arg-type, call-arg]
-            layer = ConvTranspose(layer.weight, layer.bias, **{**geometry_of(self), "output_padding": extra})
-        return without_gradient(from_array(layer(x, attr, out=out)), x)
 
     def extra_repr(self) -> str:
         value = packed_value(self.weight)

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
+from mkldnn_py.engine.layouts import panel_layout
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.layers.operator import Operator
-from mkldnn_py.onednn import cache
-from mkldnn_py.onednn.panels import panel_layout
 from mkldnn_py.tensor import Tensor, elements, lay_out
 from mkldnn_py.torch.tensors import FLOAT_TYPES, borrow, mkldnn_to_dense
+from mkldnn_py.values import cache
 from mkldnn_py.values.dtypes import DataType, Shape
 from mkldnn_py.values.record import checksum
 from mkldnn_py.values.role import Role, make_role
@@ -28,7 +28,8 @@ def pack(weight: torch.Tensor, role: Role, dtype: object) -> Tensor:
     source, data_type, _ = elements(weight, dtype, "to_mkldnn", "weight")
     if data_type is not DataType.f32 or role.input_size is not None or 0 in source.shape:
         return pack_weight("to_mkldnn", source, role, None)
-    return lay_out(source, panel_layout(source.shape, role.geometry), role.groups, role.geometry.transposed, role, None)
+    groups, transposed = role.groups, role.geometry.transposed
+    return lay_out(source, panel_layout(source.shape, groups, transposed), groups, transposed, role, None)
 
 
 def _has_no_gaps(shape: Shape, strides: Shape) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from mkldnn_py.onednn import _file_guard
+from mkldnn_py.engine import _file_guard
 from mkldnn_py.tensor import stored_bytes
 from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched, wants_gradient
 from mkldnn_py.torch.dropin.tensor import RULES, packed_value

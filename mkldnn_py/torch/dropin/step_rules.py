@@ -9,17 +9,16 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from mkldnn_py.layers.chain import NO_STEPS, Chain, operand_kind
-from mkldnn_py.onednn import activations, cache
-from mkldnn_py.onednn._loops import normalizing
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.torch.dropin import foreign
 from mkldnn_py.torch.dropin.deferred import Deferred, ValueForm
 from mkldnn_py.torch.dropin.layer_rules import PLAIN_OR_NONE, is_plain, is_watched, snapshot, wants_gradient
 from mkldnn_py.torch.dropin.tensor import RULES, deferred, deferred_value, rebind, scope, spellings
 from mkldnn_py.torch.tensors import borrow
+from mkldnn_py.values import activations, cache
+from mkldnn_py.values._batch_norm import normalizing
 from mkldnn_py.values.dtypes import Shape
-from mkldnn_py.values.post_op import OperandKind
+from mkldnn_py.values.post_op import NO_STEPS, Chain, OperandKind, operand_kind
 from mkldnn_py.values.views import View, dense
 
 # Takes a deferred value and the function's other arguments. Returns the function's steps, or None.

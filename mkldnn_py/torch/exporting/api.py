@@ -7,9 +7,10 @@ from typing import Any
 from torch import nn, no_grad
 
 from mkldnn_py.artifact.files import PathLike, as_path
+from mkldnn_py.compiler import compiling as compiler
+from mkldnn_py.compiler.network_report import NetworkReport
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, SourceError, UnsupportedError, import_extra
 from mkldnn_py.network import Network
-from mkldnn_py.packing import NetworkReport, compiler
 from mkldnn_py.torch.exporting.example import Example, output_names
 
 _DIFFER_IN_TRAINING = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
@@ -58,11 +59,11 @@ def export(
             options["input_shapes"] = dict(zip([port.name for port in blueprint.inputs], example.shapes, strict=True))
         winograd = options.get("winograd", True) and options.get("dtype") is None
         network = network._replace(blueprint=blueprint)
-        compiler.write_network(network, trial, input_shapes=options["input_shapes"], winograd=winograd)
+        compiler.compile_network(network, trial, input_shapes=options["input_shapes"], winograd=winograd)
         result = example.run(model)
         conditions = comparison.proven_conditions(model, Network(trial), example, result, knowledge)
         if options.get("output_names") is None:
             options["output_names"] = output_names(result)
-        return compiler.write_network(
+        return compiler.compile_network(
             network._replace(blueprint=blueprint._replace(conditions=conditions)), path, **options
         )

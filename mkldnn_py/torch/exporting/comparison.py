@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from mkldnn_py.errors import Error, UnsupportedError
+from mkldnn_py.ir.conditions import Condition, holds
 from mkldnn_py.network import Network
-from mkldnn_py.network.conditions import Condition, holds
-from mkldnn_py.onednn.inputs import as_array
 from mkldnn_py.torch.exporting.example import Example, tensors_in
 from mkldnn_py.torch.exporting.sizes import Place, SizeKnowledge
 from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.inputs import as_array
 
 _TOLERANCE = {4: 1e-3, 8: 1e-3, 2: 2e-2}  # of an output's largest magnitude, by the bytes of its floats
 _NEAR_TIES = 1e-3  # the share of results that rounding may tip over, as in an argmax, on inputs that we made up

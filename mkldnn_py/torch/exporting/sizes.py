@@ -8,8 +8,8 @@ import sympy  # type: ignore[import-untyped]
 import torch
 
 from mkldnn_py.errors import UnsupportedError
-from mkldnn_py.network.blueprint import Blueprint, Port
-from mkldnn_py.network.conditions import Condition, Term
+from mkldnn_py.ir.conditions import Condition, Term
+from mkldnn_py.ir.model import Blueprint, Port
 from mkldnn_py.torch.exporting.tracing import Trace
 
 Place = tuple[int, int]  # an input's position, and one of its axes

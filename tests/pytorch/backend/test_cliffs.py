@@ -12,7 +12,7 @@ from nets import ready
 from torch import nn
 
 import mkldnn_py as mk
-from mkldnn_py.network import weights
+from mkldnn_py.compiler import weights
 from mkldnn_py.torch import explain
 from mkldnn_py.torch.backend import lowering, program
 
@@ -128,7 +128,7 @@ def test_small_layers_stay_in_torch(monkeypatch):
 
 
 def test_a_step_without_a_native_kernel_stays_in_torch(monkeypatch):
-    from mkldnn_py.network import lowering as network_lowering
+    from mkldnn_py.compiler import lowering as network_lowering
 
     monkeypatch.delitem(network_lowering.RULES, "MaxPool")
     found = explain(nn.Sequential(nn.Conv2d(4, 4, 1), nn.MaxPool2d(2)), torch.randn(1, 4, 4, 4))

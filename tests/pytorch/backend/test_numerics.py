@@ -8,8 +8,8 @@ from compiling import fresh_dynamo, natively  # noqa: F401
 from torch import nn
 
 import mkldnn_py as mk
-from mkldnn_py.onednn import activations
 from mkldnn_py.torch import export
+from mkldnn_py.values import activations
 
 SIZES = torch.cat([torch.logspace(-30, 30, 601), torch.linspace(0, 80, 1601), torch.tensor([torch.inf, torch.nan])])
 X = torch.cat([SIZES, -SIZES]).view(1, 1, 2, -1)
@@ -43,7 +43,6 @@ def assert_as_accurate(actual, function, x):
     assert [(float(actual.flatten()[k]), float(exact.flatten()[k])) for k in wrong] == []
 
 
-@pytest.mark.isa
 @each_activation
 def test_activations_in_the_backend(name, options):
     conv, function = passing_on(), function_of(name, options)
@@ -53,7 +52,6 @@ def test_activations_in_the_backend(name, options):
         assert actual[X.isnan()].isnan().all()
 
 
-@pytest.mark.isa
 @each_activation
 def test_activations_of_attr(name, options):
     step = activations.recognise("torch", name, **({"min": -1.0} if name == "clamp" else options))

@@ -12,8 +12,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import mkldnn_py as mk
-from mkldnn_py.onednn._loops import normalizing
 from mkldnn_py.torch import MkldnnTensor, aten, mkldnn_to_dense, to_mkldnn
+from mkldnn_py.values._batch_norm import normalizing
 from mkldnn_py.values.batch_norm import BatchNorm
 
 ONES = [1, 1]

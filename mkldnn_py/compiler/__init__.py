@@ -1,0 +1,1 @@
+"""From a graph to a program of the engine: passes, narrowing and lowering."""

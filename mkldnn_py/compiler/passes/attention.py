@@ -1,0 +1,69 @@
+"""Recognise attention: two products with a scale, a mask and a softmax between them."""
+
+import math
+
+import numpy as np
+
+from mkldnn_py.compiler.passes.rewriting import Wiring, either_order
+from mkldnn_py.ir.model import Node
+from mkldnn_py.ir.ops.operation import F32
+
+
+def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
+    """Replace the second product by an Attend."""
+    forms = wiring.values.forms
+    if node.op != "MatMul" or forms[node.outputs[0]].dtype != F32:
+        return None
+    guarded = _without_nan_guard(wiring, node.inputs[0])
+    softmax = wiring.maker(guarded, "Softmax") if guarded else wiring.private_maker(node.inputs[0], "Softmax")
+    if softmax is None or (softmax.attributes.get("axis", -1) + 1) % forms[softmax.inputs[0]].ndim:
+        return None
+    for masked, mask, made in _maskings(wiring, softmax.inputs[0]):
+        scale, scores = _unscaled(wiring, masked)
+        product = wiring.private_maker(scores, "MatMul")
+        if product is None or forms[scores].shape != forms[softmax.inputs[0]].shape:
+            continue
+        (query_scale, query), (key_scale, keys) = (_unscaled(wiring, name) for name in product.inputs)
+        if min(forms[name].ndim for name in (query, keys, node.inputs[1])) >= 2:
+            left = [each for each in made if not wiring.values.infer(each)]
+            attributes = {
+                "scale": scale * query_scale * key_scale,
+                "mask_replaces": bool(made),
+                "zeroes_nan_rows": bool(guarded),
+            }
+            return [*left, Node("Attend", node.name, (query, keys, node.inputs[1], mask), node.outputs, attributes)]
+    return None
+
+
+def _without_nan_guard(wiring: Wiring, name: str) -> str | None:
+    """Return the p of ``Where(IsNaN(p), 0, p)``, by which torch gives zeros for a query that sees no key."""
+    where = wiring.private_maker(name, "Where")
+    test = where and wiring.private_maker(where.inputs[0], "IsNaN")
+    if where and test and test.inputs[0] == where.inputs[2] and wiring.number(where.inputs[1]) == 0:
+        same_shape = wiring.values.forms[name].shape == wiring.values.forms[test.inputs[0]].shape
+        return test.inputs[0] if same_shape and wiring.readers[test.inputs[0]] == 2 else None
+    return None
+
+
+def _maskings(wiring: Wiring, name: str) -> list[tuple[str, str, list[Node]]]:
+    """Return the ways to see `name` as scores and a mask. One that replaces scores comes with its node."""
+    node = wiring.private_maker(name, "Add", "Where")
+    if node is None:
+        return [(name, "", [])]
+    if node.op == "Add":
+        return [(scores, mask, []) for scores, mask in either_order(node)]
+    for kept, filled in ((1, 2), (2, 1)):
+        if wiring.number(node.inputs[filled]):
+            inputs, mask = list(node.inputs), wiring.new_name(name)
+            inputs[kept] = wiring.new_constant("zero", np.zeros((), F32))
+            return [(node.inputs[kept], mask, [node._replace(inputs=tuple(inputs), outputs=(mask,))])]
+    return []
+
+
+def _unscaled(wiring: Wiring, name: str) -> tuple[float, str]:
+    """Return a value as a constant multiple of another of its shape."""
+    node, forms = wiring.private_maker(name, "Mul", "Div"), wiring.values.forms
+    for x, other in [] if node is None else either_order(node)[: 2 if node.op == "Mul" else 1]:
+        if node and (factor := wiring.number(other)) and math.isfinite(factor) and forms[x].shape == forms[name].shape:
+            return factor if node.op == "Mul" else 1 / factor, x
+    return 1.0, name

@@ -1,0 +1,136 @@
+"""Make layers on bytes of the convolutions and products that have constant 8-bit weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mkldnn_py.compiler.passes import constants
+from mkldnn_py.compiler.passes.affine import affine_of
+from mkldnn_py.compiler.passes.rewriting import Wiring
+from mkldnn_py.ir.model import Node
+from mkldnn_py.ir.ops.operation import F32, per_channel
+from mkldnn_py.ir.ops.quantized import BYTES, DQ, S8, U8
+from mkldnn_py.values.dtypes import Array
+
+
+class ByteWeight(NamedTuple):
+    """A weight with its outputs first. It has one scale and zero point, or one for each output."""
+
+    name: str
+    zero: Array | None = None
+    scale: Array | None = None
+
+
+def fold_but_weights(wiring: Wiring, node: Node) -> list[Node] | str | None:
+    """Fold constants, but leave 8-bit weights quantized."""
+    values = wiring.values.known.get(node.inputs[0]) if node.op == DQ else None
+    return None if values is not None and values.dtype in BYTES and values.ndim > 1 else constants.fold(wiring, node)
+
+
+def _is_weight(values: Array | None, is_conv: bool) -> bool:
+    return (
+        values is not None
+        and values.dtype in BYTES
+        and values.size > 0
+        and values.ndim in ((3, 4, 5) if is_conv else (2,))
+    )
+
+
+def _sums(wiring: Wiring, node: Node, x: str, x_zero: str, weight: ByteWeight, result: str) -> Node:
+    """Return the layer, with its weight in s8."""
+    name, values, zero = weight.name, wiring.values.known[weight.name], weight.zero
+    if values.dtype == U8:
+        name = wiring.derived(name, "signed", lambda unsigned: (unsigned ^ np.uint8(128)).view(S8))
+        zero = (np.zeros(1, U8) if zero is None else zero).reshape(-1).view(S8) ^ np.int8(-128)
+    zeros = wiring.new_constant(f"{node.name}.zero", zero.reshape(-1)) if zero is not None and zero.any() else ""
+    inputs = (x, name, x_zero, zeros)[: 4 if zeros else 3 if x_zero else 2]
+    is_conv = values.ndim > 2
+    return Node(
+        "ConvSums" if is_conv else "LinearSums", node.name, inputs, (result,), node.attributes if is_conv else {}
+    )
+
+
+def scaled_layer(wiring: Wiring, node: Node, source: tuple[str, ...], weight: ByteWeight, bias: str) -> list[Node]:
+    """Return the nodes that give the floats of `node` from its `source`: bytes, their scale and their zero point."""
+    assert weight.scale is not None
+    known, (x, x_scale, x_zero) = wiring.values.known, source
+    rank = known[weight.name].ndim
+    sums, floats, scaled, scale = (wiring.new_name(node.outputs[0]) for _ in range(4))
+    factors = per_channel(weight.scale, rank) if weight.scale.size > 1 else weight.scale.reshape(())
+    nodes = [
+        _sums(wiring, node, x, x_zero, weight, sums),
+        Node("Cast", node.name, (sums,), (floats,), {"to": F32.name}),
+    ]
+    if x_scale in known:
+        scale = wiring.new_constant(f"{node.name}.scale", np.asarray(factors * known[x_scale].reshape(())))
+    else:
+        nodes.insert(
+            0, Node("Mul", node.name, (x_scale, wiring.new_constant(f"{node.name}.scale", factors)), (scale,), {})
+        )
+    nodes.append(Node("Mul", node.name, (floats, scale), (scaled,) if bias else node.outputs, {}))
+    return [*nodes, *with_bias(wiring, node, scaled, bias, rank)]
+
+
+def with_bias(wiring: Wiring, node: Node, x: str, bias: str, rank: int) -> list[Node]:
+    """Return the node, if there is a `bias`, that adds it to `x` to give the result of `node`."""
+    if bias and rank > 2:
+        bias = wiring.new_constant(bias, per_channel(wiring.values.known[bias], rank))
+    return [Node("Add", node.name, (x, bias), node.outputs, {})] if bias else []
+
+
+def _dequantized_weight(wiring: Wiring, node: Node) -> ByteWeight | None:
+    """Return the constant bytes that the second input of a float layer is made of."""
+    known, is_conv = wiring.values.known, node.op == "Conv"
+    name, is_swapped = node.inputs[1], not is_conv and not node.attributes.get("transB")
+    transpose = None if is_conv else wiring.maker(name, "Transpose")
+    if transpose is not None and tuple(transpose.attributes.get("perm", (1, 0))) == (1, 0):
+        name, is_swapped = transpose.inputs[0], not is_swapped
+    maker = wiring.maker(name, DQ)
+    if maker is None or not all(name in known for name in maker.inputs if name) or maker.attributes.get("block_size"):
+        return None
+    values, scale, zero = known[maker.inputs[0]], known[maker.inputs[1]], known.get(maker.input(2))
+    if not _is_weight(values, is_conv) or scale.dtype != F32 or "output_dtype" in maker.attributes:
+        return None
+    axis = maker.attributes.get("axis", 1)
+    by_output = axis in (int(is_swapped), is_swapped - values.ndim) and scale.shape == (values.shape[axis],)
+    if not (scale.size == 1 or by_output) or (
+        zero is not None and (zero.dtype != values.dtype or zero.size not in (1, scale.size))
+    ):
+        return None
+    return ByteWeight(wiring.transposed(maker.inputs[0]) if is_swapped else maker.inputs[0], zero, scale)
+
+
+def _of_float_layer(wiring: Wiring, node: Node) -> list[Node] | None:
+    source, given, bias = wiring.maker(node.inputs[0], DQ), node.attributes, node.input(2)
+    is_plain = not given.get("transA") and given.get("alpha", 1.0) == 1 and (not bias or given.get("beta", 1.0) == 1)
+    if source is None or not is_plain or affine_of(wiring, source) is None:
+        return None
+    weight, known = _dequantized_weight(wiring, node), wiring.values.known
+    if weight is None or (bias and (bias not in known or known[bias].shape != known[weight.name].shape[:1])):
+        return None
+    return scaled_layer(wiring, node, source.inputs, weight, bias)
+
+
+def _of_integer_op(wiring: Wiring, node: Node) -> list[Node] | None:
+    known, is_conv = wiring.values.known, node.op == "ConvInteger"
+    x, name, x_zero, zero = map(node.input, range(4))
+    is_single = (
+        is_conv
+        or not x_zero
+        or (known[x_zero].size == 1 if x_zero in known else wiring.makes(x_zero, "DynamicQuantizeLinear"))
+    )
+    if (
+        not _is_weight(known.get(name), is_conv)
+        or not is_single
+        or (zero and (zero not in known or known[zero].dtype != known[name].dtype))
+    ):
+        return None
+    weight = ByteWeight(name if is_conv else wiring.transposed(name), known.get(zero))
+    return [_sums(wiring, node, x, x_zero, weight, node.outputs[0])]
+
+
+def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
+    """Replace an integer op, or a float one that reads dequantized bytes."""
+    if node.op in ("ConvInteger", "MatMulInteger"):
+        return _of_integer_op(wiring, node)
+    return _of_float_layer(wiring, node) if node.op in ("Conv", "MatMul", "Gemm") else None

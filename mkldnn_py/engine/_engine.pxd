@@ -1,0 +1,66 @@
+# What the binding sees of the C++.
+
+from libc.stdint cimport int64_t
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+
+cdef extern from "engine/isa/cpu.h" namespace "engine" nogil:
+    ctypedef void (*Loop)()
+    cppclass Kernels:
+        bint has_vnni, has_bfloat
+        Loop find_loop(const char* signature) const
+    cppclass InstructionSet:
+        string name
+        Kernels kernels
+    const vector[InstructionSet]& instruction_sets()
+
+cdef extern from "engine/threads.h" namespace "engine" nogil:
+    struct Team:
+        int threads
+    size_t missing_room(Team team)
+    int thread_count()
+    int set_thread_count(int threads)
+
+cdef extern from "engine/program.h" namespace "engine" nogil:
+    const int kWorkspace
+    enum class Failure:
+        kNone
+        kIndexOutOfRange
+        kOutOfMemory
+    cppclass OperatorSource:
+        pass
+    cppclass Setting:
+        string word
+        double number
+    struct Place:
+        int base
+        int64_t offset
+    struct Constant:
+        char* start
+        int64_t bytes
+    cppclass Extent "engine::Needs::Extent":
+        int64_t bytes
+        bint is_written
+    cppclass Needs:
+        vector[Extent] arguments
+    cppclass Step:
+        string name
+        const OperatorSource* source
+        vector[Setting] settings
+        vector[int64_t] sizes
+        vector[Place] places
+    cppclass Program:
+        const Kernels* kernels
+        int argument_count
+        vector[Constant] constants
+        vector[Step] steps
+    cppclass Frame:
+        Frame(const Program& program) except +
+        void resize(int threads) except +
+        int threads()
+        const Extent& extent(int base)
+        const Needs& needs(size_t step)
+        const char* variant(size_t step)
+        vector[char*] bases
+        Failure run(size_t& step, size_t end, Team team)

@@ -1,0 +1,284 @@
+"""`Program`: operators that run one after another, without Python or the GIL.
+
+Each operator declares how many bytes it uses of each argument, and which it writes. That is checked when a program is
+made and when arrays are passed, so neither a mistake in Python code nor a file can reach other memory.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libcpp.vector cimport vector
+
+cimport mkldnn_py.engine._engine as engine
+cimport mkldnn_py.engine._file_guard as file_guard
+cimport mkldnn_py.engine._memory as memory
+from mkldnn_py.engine._engine cimport Constant, Place, Team
+from mkldnn_py.values._arrays cimport wrap
+
+from time import perf_counter
+
+import numpy as np
+
+from mkldnn_py.errors import AllocationError, ArgumentError, OutOfRangeError, UnsupportedError
+
+cnp.import_array()
+
+
+cdef extern from *:
+    const char* MKLDNN_PY_VERSION
+
+VERSION = MKLDNN_PY_VERSION.decode()
+cdef cnp.dtype BYTE = np.dtype(np.uint8)
+
+
+cpdef int thread_count() noexcept nogil:
+    """Return how many threads a call from this one gets."""
+    return engine.thread_count()
+
+
+def set_thread_count(int threads):
+    """Use `threads` from every calling thread, or follow OpenMP's own count if it is 0. Return the old setting."""
+    return engine.set_thread_count(threads)
+
+
+cdef int require_room_for_team(int threads) except -1:
+    cdef size_t missing = engine.missing_room(Team(threads))
+    if missing:
+        raise AllocationError.of_address_space(f"start {threads} threads", missing)
+    return 0
+
+
+def instruction_sets():
+    """Return the names of the instruction sets that may be used here, the best last."""
+    return [engine.instruction_sets()[index].name.decode() for index in range(engine.instruction_sets().size())]
+
+
+cdef const engine.Kernels* kernels_for(str isa) except NULL:
+    cdef size_t index = engine.instruction_sets().size() - 1 if isa is None else instruction_sets().index(isa)
+    return &engine.instruction_sets()[index].kernels
+
+
+def has_instructions_for(str type_name not None):
+    """Tell whether this CPU multiplies int8 or bfloat16 by an instruction of its own."""
+    return kernels_for(None).has_bfloat if type_name == "bfloat16" else kernels_for(None).has_vnni
+
+
+def has_loop(str signature not None):
+    """Tell whether there is an elementwise loop for what `calls.signature` gives."""
+    return kernels_for(None).find_loop(signature.encode()) != NULL
+
+
+cdef Py_ssize_t reach(cnp.ndarray array) noexcept:
+    """Return how many bytes lie from the first element of `array` to the end of its last, or 0 if it runs backwards."""
+    cdef Py_ssize_t span = cnp.PyArray_ITEMSIZE(array)
+    cdef int axis
+    for axis in range(array.ndim):
+        if array.shape[axis] == 0 or (array.shape[axis] > 1 and array.strides[axis] < 0):
+            return 0
+        span += (array.shape[axis] - 1) * array.strides[axis]
+    return 0 if cnp.PyDataType_FLAGS(array.descr) & 1 else span  # Python objects are no bytes of ours
+
+
+cdef char* start_of(cnp.ndarray array, const engine.Extent& needed, int index) except? NULL:
+    if not needed.bytes:
+        return NULL
+    if array is None or reach(array) < needed.bytes or (needed.is_written and not cnp.PyArray_ISWRITEABLE(array)):
+        name = "the workspace" if index < 0 else f"argument {index}"
+        raise ArgumentError(f"{name} must span {needed.bytes} {'writable bytes' if needed.is_written else 'bytes'}")
+    return array.data
+
+
+cdef class Foreign:
+    """An operator that lives outside the engine."""
+
+    cdef int before_run(self) except -1:
+        return 0
+
+
+@cython.final
+cdef class Program:
+    """Any number of threads may run it at once.
+
+    Parameters
+    ----------
+    count : int
+        The number of its arguments.
+    steps : iterable of (Call, iterable of Place)
+    isa : str, optional
+        One of `instruction_sets`, in place of the best.
+    """
+
+    def __cinit__(self, unsigned short count, steps, str isa=None):
+        self.constants, self.foreign, self.hosts = [], [], {}
+        self.program.kernels, self.program.argument_count = kernels_for(isa), count + 1
+        try:
+            for call, places in steps:
+                self.add_step(call, places)
+        except OverflowError:
+            raise ArgumentError("a size is past the limit of 2**63") from None
+        self.idle.push_back(self.take_frame())
+
+    def __dealloc__(self):
+        cdef engine.Frame* frame
+        for frame in self.idle:
+            del frame
+
+    cdef int add_step(self, call, places) except -1:
+        cdef engine.Step step
+        operator = call.operator
+        if isinstance(operator, str):
+            step.name = operator.encode()
+        elif isinstance(operator, Foreign):
+            step.source = (<Foreign>operator).source
+            self.foreign.append(operator)
+        else:
+            step.name = b"host"
+            self.hosts[self.program.steps.size()] = operator
+        for setting in call.settings:
+            step.settings.resize(step.settings.size() + 1)
+            if isinstance(setting, str):
+                step.settings.back().word = setting.encode()
+            else:
+                step.settings.back().number = setting
+        step.sizes = call.sizes
+        for base, offset in places:
+            if base is None:
+                base = engine.kWorkspace
+            elif isinstance(base, cnp.ndarray):
+                self.program.constants.push_back(Constant((<cnp.ndarray>base).data, reach(base)))
+                self.constants.append(base)
+                base = self.program.argument_count + len(self.constants) - 1
+            else:
+                base = base + 1 if 0 <= base < self.program.argument_count - 1 else -1
+            step.places.push_back(Place(base, offset))
+        self.program.steps.push_back(step)
+        return 0
+
+    cdef engine.Frame* take_frame(self) except NULL:
+        """Return a frame that no other call has, sized for the present threads."""
+        cdef engine.Frame* frame = NULL
+        cdef int threads = engine.thread_count()
+        try:
+            if self.idle.empty():
+                frame = new engine.Frame(self.program)
+            else:
+                frame = self.idle.back()
+                self.idle.pop_back()
+            if frame.threads() != threads:
+                frame.resize(threads)
+        except (ValueError, MemoryError) as error:
+            del frame
+            raise (ArgumentError if isinstance(error, ValueError) else AllocationError)(str(error)) from None
+        return frame
+
+    @property
+    def workspace_size(self):
+        """The bytes that a call needs beside its arguments."""
+        cdef engine.Frame* frame = self.take_frame()
+        self.idle.push_back(frame)
+        return frame.extent(engine.kWorkspace).bytes
+
+    @property
+    def variants(self):
+        """What each step adds to the name of its kernel."""
+        cdef engine.Frame* frame = self.take_frame()
+        self.idle.push_back(frame)
+        return [frame.variant(step).decode() for step in range(self.program.steps.size())]
+
+    def execute(self, *arrays, cnp.ndarray workspace=None):
+        """Run on the memory of `arrays`, from the first element of each on. One that is not used may be None.
+
+        A `workspace` must be aligned to 64 bytes. Without one, the call takes its own.
+        """
+        self.run_on(arrays, workspace, None)
+
+    def timed(self, *arrays):
+        """Run as `execute` does, and return the seconds of each step."""
+        seconds = []
+        self.run_on(arrays, None, seconds)
+        return seconds
+
+    cdef int run_on(self, tuple arrays, cnp.ndarray workspace, list seconds) except -1:
+        cdef vector[char*] bases
+        cdef engine.Frame* frame = self.take_frame()
+        cdef int index, count = self.program.argument_count - 1
+        self.idle.push_back(frame)
+        if len(arrays) != count:
+            raise ArgumentError(f"the program takes {count} arrays, not {len(arrays)}")
+        bases.reserve(count + 1)
+        bases.push_back(<char*>NULL if workspace is None else start_of(workspace, frame.extent(engine.kWorkspace), -1))
+        if <size_t>bases[0] % 64:
+            raise ArgumentError("the workspace must be aligned to 64 bytes")
+        for index in range(count):
+            bases.push_back(start_of(arrays[index], frame.extent(index + 1), index))
+        return self.launch(bases.data(), (arrays, workspace) if self.hosts else None, seconds)
+
+    cdef int launch(self, char** bases, owner, list seconds) except -1:
+        """Run on a workspace, which may be NULL, and arguments. They reach far enough, and `owner` keeps them alive."""
+        cdef Foreign foreign
+        cdef memory.Block workspace = None
+        cdef size_t step
+        cdef int index
+        cdef engine.Frame* frame = self.take_frame()
+        try:
+            require_room_for_team(frame.threads())
+            for foreign in self.foreign:
+                foreign.before_run()
+            for index in range(self.program.argument_count):
+                frame.bases[index] = bases[index]
+                file_guard.confirm_at(bases[index])
+            if bases[engine.kWorkspace] == NULL and frame.extent(engine.kWorkspace).bytes:
+                workspace = memory.take_workspace(frame.extent(engine.kWorkspace).bytes)
+                frame.bases[engine.kWorkspace] = <char*>workspace.data
+            owner = (self, workspace, owner) if self.hosts else None
+            if seconds is None:
+                self.run_steps(frame, 0, self.program.steps.size(), owner)
+            else:
+                for step in range(self.program.steps.size()):
+                    start = perf_counter()
+                    self.run_steps(frame, step, step + 1, owner)
+                    seconds.append(perf_counter() - start)
+        finally:
+            self.idle.push_back(frame)
+            if workspace is not None:
+                memory.give_back(workspace)
+        for index in range(self.program.argument_count):
+            file_guard.confirm_at(bases[index])
+        return 0
+
+    cdef int run_steps(self, engine.Frame* frame, size_t step, size_t end, owner) except -1:
+        cdef engine.Failure failure
+        while True:
+            with nogil:
+                failure = frame.run(step, end, Team(frame.threads()))
+            if failure != engine.Failure.kNone:
+                raise error_for(failure, step)
+            if step == end:
+                return 0
+            try:
+                self.hosts[step](*host_arguments(frame, self.program.steps[step].places, step, owner))
+            except OutOfRangeError as error:
+                error.step = step
+                raise
+            step += 1
+
+
+cdef list host_arguments(engine.Frame* frame, const vector[Place]& places, size_t step, owner):
+    cdef cnp.npy_intp size
+    cdef size_t index
+    arrays = []
+    for index in range(places.size()):
+        size = frame.needs(step).arguments[index].bytes
+        start = frame.bases[places[index].base] + places[index].offset
+        is_written = frame.needs(step).arguments[index].is_written
+        arrays.append(wrap(start, 1, &size, NULL, BYTE, owner, is_written) if size else np.empty(0, BYTE))
+    return arrays
+
+
+cdef object error_for(engine.Failure failure, size_t step):
+    if failure == engine.Failure.kIndexOutOfRange:
+        error = OutOfRangeError("an index is out of range")
+        error.step = step
+        return error
+    if failure == engine.Failure.kOutOfMemory:
+        return AllocationError("a kernel ran out of memory")
+    return UnsupportedError("a kernel failed")

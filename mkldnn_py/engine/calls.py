@@ -1,0 +1,130 @@
+"""What each operator of the engine takes: its settings, its sizes, and then its arguments in their order."""
+
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkldnn_py.engine._program import Foreign
+from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.views import View
+
+
+class Call(NamedTuple):
+    """An operator, with all that it needs beside its arguments."""
+
+    operator: str | Foreign | Callable[..., None]
+    settings: Sequence[str | float] = ()
+    sizes: Shape = ()
+    label: str = ""  # what `explain` calls it, if not by the operator's name
+
+
+def on_host(function: Callable[..., None], sizes: Shape, written: int, label: str) -> Call:
+    """Call a function with an array of bytes for each of `sizes`. It may write the first few."""
+    return Call(function, [index < written for index in range(len(sizes))], sizes, label)
+
+
+def _walk(views: Sequence[View]) -> Shape:
+    shape = views[0].shape
+    return (len(shape), *shape, *[number for view in views for number in (view.offset, *view.strides)])
+
+
+def copy(target: View, source: View, itemsize: int) -> Call:
+    """Copy a view to another of its shape, bit for bit. It takes the target, and the source."""
+    return copy_in_bytes(target.in_bytes(itemsize), source.in_bytes(itemsize), itemsize, bypasses_caches=False)
+
+
+def copy_in_bytes(target: View, source: View, itemsize: int, *, bypasses_caches: bool) -> Call:
+    """Return a `copy` between views that count bytes."""
+    return Call("copy", (str(itemsize), bypasses_caches), _walk((target, source)))
+
+
+def fill(count: int, itemsize: int) -> Call:
+    """Repeat an element. It takes the result, and the element."""
+    return Call("fill", (str(itemsize),), (count,))
+
+
+def signature(name: str, dtypes: Iterable[np.dtype[Any]]) -> str:
+    """Name a loop of kernels/loops.cpp, by its function and the types of the result and the operands."""
+    return " ".join([name, *[f"{dtype.kind}{dtype.itemsize}" for dtype in dtypes]])
+
+
+def elementwise(loop: str, views: Sequence[View], alpha: float = 0, beta: float = 0) -> Call:
+    """Run a loop over views of one shape. It takes the result, which may be an operand too, and the operands."""
+    return Call("elementwise", (loop, alpha, beta), _walk(views), loop.partition(" ")[0])
+
+
+def look_up(count: int) -> Call:
+    """Replace each byte by its entry in a table. It takes the source, the table and the result."""
+    return Call("look up", (), (count,), "table")
+
+
+def quantize_by_range(count: int) -> Call:
+    """ONNX's DynamicQuantizeLinear. It takes the floats, and gives the bytes, their scale and their zero point."""
+    return Call("quantize by range", (), (count,))
+
+
+# These see a dense array as an `extent` of (outer, length, inner), and take the source and then the result.
+
+
+def softmax(extent: Shape) -> Call:
+    """Normalise the exponentials along the length."""
+    return Call("softmax", (), extent)
+
+
+def reduce(extent: Shape, statistic: str) -> Call:
+    """Find the sum, mean, mean_square, max or min along the length."""
+    return Call("reduce", (statistic,), extent, statistic)
+
+
+def running_sum(extent: Shape) -> Call:
+    """Add up int64 along the length."""
+    return Call("running sum", (), extent)
+
+
+def normalize(rows: int, length: int, epsilon: float, centres: bool) -> Call:
+    """A layer norm, or an RMS norm. A scale and a shift come between the source and the result."""
+    return Call("normalize", (epsilon, centres), (rows, length, 1), "layer norm" if centres else "RMS norm")
+
+
+def gather(extent: Shape, count: int) -> Call:
+    """Pick along the length, by int64 indices that come between the source and the result. `inner` counts bytes."""
+    return Call("gather", (), (*extent, count))
+
+
+class Interpolation(NamedTuple):
+    """The attributes of ONNX's Resize that decide its weights."""
+
+    mode: str  # linear, cubic, or how the nearest is chosen
+    coordinates: str
+    cubic_a: float
+    excludes_outside: bool
+    antialiases: bool
+
+
+def resize(extent: Shape, count: int, scale: Fraction, interpolation: Interpolation) -> Call:
+    """Stretch the length to `count`."""
+    return Call("resize", interpolation, (*extent, count, scale.numerator, scale.denominator), "interpolate")
+
+
+# These take views of matrices, with one shape of batch. All but the right ones have their columns side by side.
+
+
+def _matrices(views: Sequence[View]) -> Shape:
+    strides = [view.strides[-2:] if index in (2, 3) else view.strides[-2:-1] for index, view in enumerate(views)]
+    batches = [View(view.shape[:-2], view.strides[:-2], view.offset) for view in views]
+    return (*[stride for own in strides for stride in own], *_walk(batches))
+
+
+def matmul(result: View, left: View, right: View) -> Call:
+    """Multiply matrices. It takes them in this order."""
+    return Call("matmul", (), (*left.shape[-2:], right.shape[-1], *_matrices((result, left, right))))
+
+
+def attention(
+    views: Sequence[View], scale: float, mask_replaces: int = 0, zeroes_masked_rows: int = 0, zeroes_nan_rows: int = 0
+) -> Call:
+    """``softmax(scale * queries @ keys + mask) @ values``. It takes the result, and then those. A mask is optional."""
+    settings = scale, mask_replaces, zeroes_masked_rows, zeroes_nan_rows, len(views) == 5
+    return Call("attention", settings, (*views[1].shape[-2:], *views[3].shape[-2:], *_matrices(views)))

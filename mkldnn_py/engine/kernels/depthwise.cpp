@@ -1,0 +1,163 @@
+// A depthwise convolution, with channels in the lanes and a strip of neighbouring positions in registers.
+#include "vector.h"
+
+BEGIN_KERNELS
+namespace {
+
+constexpr int kStrip = kDepthwiseStrip;
+
+// How a strip of floats reads its source, and where its sums start and go. Its channels count from the first of `job`.
+class FloatStrip {
+public:
+    using Element = float;
+
+    ALWAYS_INLINE FloatStrip(const DepthwiseLine &job, const Output &output, int64_t row)
+        : bias_(job.bias ? job.bias + job.channels.first : nullptr),
+          epilogue_(output.in_registers(row, job.channels.first)),
+          result_(output.at(row, job.channels.first)),
+          stride_(output.stride) {}
+
+    ALWAYS_INLINE Vec read(const float *from, int64_t lanes) const { return load(from, lanes); }
+
+    ALWAYS_INLINE Vec start(int64_t channel, int64_t lanes) const {
+        UNROLLED for (int p = 0; p < kStrip; ++p) __builtin_prefetch(result_ + (kStrip + p) * stride_ + channel, 1);
+        return bias_ ? load(bias_ + channel, lanes) : Vec{};
+    }
+
+    ALWAYS_INLINE void put(int position, int64_t channel, int64_t lanes, Vec sum) const {
+        store(result_ + position * stride_ + channel, finished(epilogue_, sum, position, channel, lanes), lanes);
+    }
+
+    ALWAYS_INLINE void end(const DepthwiseLine &, const Output &output, const Block &block) const {
+        output.run_steps(block);
+    }
+
+private:
+    const float *bias_;
+    FloatEpilogue epilogue_;
+    float *result_;
+    int64_t stride_;
+};
+
+// The same for bytes. Their sums are exact in floats, as there are few taps.
+class ByteStrip {
+public:
+    using Element = uint8_t;
+
+    ALWAYS_INLINE ByteStrip(const DepthwiseLine &job, const Output &output, int64_t)
+        : zero_(job.zero),
+          sums_{job.sums, round_up(job.channels.size(), kPanel), output.epilogue.result_type == Type::kInteger} {}
+
+    ALWAYS_INLINE Vec read(const uint8_t *from, int64_t lanes) const { return load(from, lanes) - zero_; }
+    ALWAYS_INLINE Vec start(int64_t, int64_t) const { return Vec{}; }
+
+    ALWAYS_INLINE void put(int position, int64_t channel, int64_t, Vec sum) const {
+        const Vec stored = sums_.are_integers ? Vec(__builtin_convertvector(sum, Ints)) : sum;
+        store(sums_.start + position * sums_.stride + channel, stored);
+    }
+
+    ALWAYS_INLINE void end(const DepthwiseLine &job, const Output &output, const Block &block) const {
+        job.finish(output, sums_, block);
+    }
+
+private:
+    float zero_;
+    Sums sums_;
+};
+
+// Adds one line of the kernel to the sums. With a `Kernel`, which is not dilated, each input is loaded only once.
+template <int Kernel, int Stride, class Input>
+ALWAYS_INLINE void add_taps(const Axis &width, const float *weights, Input input, Vec (&sums)[kStrip]) {
+    if constexpr (Kernel > 0) {
+        Vec factors[Kernel];
+        UNROLLED for (int w = 0; w < Kernel; ++w) factors[w] = load(weights + w * kPanel);
+        UNROLLED for (int x = 0; x < (kStrip - 1) * Stride + Kernel; ++x) {
+            const Vec value = input(x);
+            UNROLLED for (int p = 0; p < kStrip; ++p) {
+                const int w = x - p * Stride;
+                if (w >= 0 && w < Kernel) sums[p] += value * factors[w];
+            }
+        }
+    } else {
+        Vec own[kStrip] = {};  // summed apart, so that a large kernel does not drift
+        for (int64_t w = 0; w < width.kernel; ++w) {
+            const Vec factor = load(weights + w * kPanel);
+            UNROLLED for (int p = 0; p < kStrip; ++p) own[p] += input(p * width.stride + w * width.dilation) * factor;
+        }
+        UNROLLED for (int p = 0; p < kStrip; ++p) sums[p] += own[p];
+    }
+}
+
+// Computes `count` positions from `start` on.
+template <class Strip, int Kernel, int Stride, bool IsInside>
+void convolve_strip(const DepthwiseLine &job, const Output &output, const SourceLines &given, int64_t start, int count) {
+    const SourceLines lines = given;  // copies, which stores cannot alias
+    const Axis width = job.geometry.width;
+    const int64_t origin = width.origin(start);
+    const int64_t step = job.geometry.source_stride;
+    const int64_t taps = job.geometry.taps();
+    const int64_t height = job.geometry.height.kernel;
+    const Block block{job.line * width.result + start, count, job.channels.first, job.channels.size()};
+    const auto *const source = static_cast<const typename Strip::Element *>(job.source) + block.column;
+    const float *const weights = job.weights + block.column * taps;
+    const Strip strip(job, output, block.row);
+    each_vector(block.columns, [&](int64_t channel, int64_t lanes) INLINED {
+        const float *panel = weights + channel / kPanel * taps * kPanel + channel % kPanel;
+        const Vec bias = strip.start(channel, lanes);
+        Vec sums[kStrip];
+        UNROLLED for (Vec &sum : sums) sum = bias;
+        for (int64_t d = lines.deep.first; d < lines.deep.end; ++d) {
+            for (int64_t h = lines.high.first; h < lines.high.end; ++h) {
+                const auto *line = source + lines.offset(d, h) + channel;
+                const auto input = [&](int64_t x) INLINED {
+                    const bool is_inside = IsInside || is_within(origin + x, width.size);
+                    return is_inside ? strip.read(line + (origin + x) * step, lanes) : Vec{};
+                };
+                add_taps<Kernel, Stride>(width, panel + (d * height + h) * width.kernel * kPanel, input, sums);
+            }
+        }
+        UNROLLED for (int p = 0; p < kStrip; ++p) {
+            if (IsInside || p < count) strip.put(p, channel, lanes, sums[p]);
+        }
+    });
+    strip.end(job, output, block);
+}
+
+template <class Strip, int Kernel, int Stride>
+void convolve_strips(const DepthwiseLine &job, const Output &output) {
+    const Axis &width = job.geometry.width;
+    const SourceLines lines(job.geometry, job.line);
+    for (int64_t start = 0; start < width.result; start += kStrip) {
+        const int count = int(std::min<int64_t>(kStrip, width.result - start));
+        const int64_t end = width.origin(start + kStrip - 1) + width.span();
+        if (count == kStrip && width.origin(start) >= 0 && end <= width.size) {
+            convolve_strip<Strip, Kernel, Stride, true>(job, output, lines, start, count);
+        } else {
+            convolve_strip<Strip, Kernel, Stride, false>(job, output, lines, start, count);
+        }
+    }
+}
+
+template <class Strip>
+void convolve_line(const DepthwiseLine &job, const Output &output) {
+    assert(job.channels.first % kPanel == 0);
+    const Axis &width = job.geometry.width;
+    const auto has = [&](int kernel, int stride) {
+        return width.kernel == kernel && width.stride == stride && width.dilation == 1;
+    };
+    if (has(3, 1)) return convolve_strips<Strip, 3, 1>(job, output);
+    if (has(3, 2)) return convolve_strips<Strip, 3, 2>(job, output);
+    if (has(5, 1)) return convolve_strips<Strip, 5, 1>(job, output);
+    if (has(5, 2)) return convolve_strips<Strip, 5, 2>(job, output);
+    if (has(7, 1)) return convolve_strips<Strip, 7, 1>(job, output);
+    convolve_strips<Strip, 0, 0>(job, output);
+}
+
+}  // namespace
+
+void add_depthwise(Kernels &kernels) {
+    kernels.depthwise_floats = convolve_line<FloatStrip>;
+    kernels.depthwise_bytes = convolve_line<ByteStrip>;
+}
+
+END_KERNELS

@@ -1,0 +1,85 @@
+// Exponentials of vectors, to about an ulp or two. NaN stays NaN. The polynomials are minimax fits.
+#pragma once
+
+#include "vector.h"
+
+BEGIN_KERNELS
+
+template <class... Rest>
+ALWAYS_INLINE Vec polynomial(Vec x, float constant, Rest... higher) {
+    if constexpr (sizeof...(higher) == 0) {
+        return splat(constant);
+    } else {
+        return polynomial(x, higher...) * x + constant;
+    }
+}
+
+constexpr float kLeastExponent = -87.33654f;  // the logarithm of the smallest normal float
+constexpr float kLog2E = 1.44269504f;
+
+// (exp(x) - 1) / x, for x within half of ln 2.
+ALWAYS_INLINE Vec exponential_slope(Vec x) {
+    return polynomial(x, 1.f, 0.5000000095f, 0.1666651893f, 0.04166620616f, 8.368881014e-3f, 1.395047273e-3f);
+}
+
+// Results too small to be normal floats are 0: those are a hundred times slower to compute with.
+ALWAYS_INLINE Vec exponential(Vec x) {
+    const Vec bounded = clamped(x, kLeastExponent, 88.9f);
+    const Vec n = (bounded * kLog2E + kRounder) - kRounder;
+    const Vec r = bounded - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2, in two parts
+    const Vec power = exponential_slope(r) * r + 1;
+    const Vec highest = at_most(n, splat(127));  // 2**128 is no float
+    const Vec result = times_power_of_two(power + power * (n - highest), highest);
+    return x < kLeastExponent ? Vec{} : result;
+}
+
+// Returns 2**x, for x from -126 to 127.
+ALWAYS_INLINE Vec binary_exponential(Vec x) {
+    const Vec power = polynomial(fraction_of(x), 1.000000072f, 0.6931469671f, 0.2402211972f, 5.550713276e-2f,
+                                 9.675541540e-3f, 1.327647174e-3f);
+    return times_power_of_two(power, x);
+}
+
+ALWAYS_INLINE Vec sigmoid(Vec x) {
+    const Vec power = binary_exponential(clamped(x * -kLog2E, -100, 126));
+    return x < kLeastExponent ? Vec{} : reciprocal(1 + power);
+}
+
+ALWAYS_INLINE Vec hyperbolic_tangent(Vec x) {
+    const Vec size = at_most(absolute(x), splat(10));
+    const Vec near_zero =
+        polynomial(size * size, 1.f, -0.3333314880f, 0.1332599604f, -0.05305349827f, 0.01725805750f) * size;
+    const Vec result = size < 0.5f ? near_zero : 1 - 2 / (exponential(size + size) + 1);
+    return Vec(Ints(result) | (Ints(x) ^ Ints(absolute(x))));
+}
+
+// exp(x) - 1, for x up to 0.
+ALWAYS_INLINE Vec exponential_less_one(Vec x) {
+    const Vec small = at_least(x, splat(-0.34f));
+    return x > -0.34f ? exponential_slope(small) * small : exponential(x) - 1;
+}
+
+// log(1 + exp(x)), from the series of artanh.
+ALWAYS_INLINE Vec softplus(Vec x) {
+    const Vec small = exponential(-absolute(x));
+    const Vec z = small / (1 + small / 2);
+    const Vec square = z < 1e-9f ? Vec{} : z * z / 4;
+    return at_least(x, Vec{}) + z * polynomial(square, 1.f, 1.f / 3, 1.f / 5, 1.f / 7, 1.f / 9, 1.f / 11, 1.f / 13);
+}
+
+ALWAYS_INLINE Vec mish(Vec x) {
+    const Vec power = exponential(at_most(x, splat(20)));
+    const Vec n = power * (power + 2);
+    return x * (n / (n + 2));
+}
+
+// x * Phi(x), from the logarithm of the normal distribution's tail. Beyond 6 that tail counts as 0.
+ALWAYS_INLINE Vec gelu(Vec x) {
+    const Vec size = at_most(absolute(x), splat(6));
+    const Vec log2_tail =
+        polynomial(size, -0.9999997247f, -1.151119846f, -0.4590837596f, -5.287774410e-2f, 7.607421389e-3f,
+                   -5.369627970e-4f, -3.062170236e-5f, 9.099049764e-6f, -5.143196243e-7f);
+    return at_least(x, Vec{}) - (size < 6.f ? size : Vec{}) * binary_exponential(log2_tail);
+}
+
+END_KERNELS

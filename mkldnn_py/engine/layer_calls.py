@@ -1,0 +1,118 @@
+"""The operators that slide a window over channels-last activations. A linear layer is one without axes.
+
+All but `pool` take the source, the weights, the bias, the result, and then the operands of their epilogue.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from mkldnn_py.engine.calls import Call
+from mkldnn_py.engine.epilogue import Epilogue, epilogue_for
+from mkldnn_py.engine.layouts import PANEL
+from mkldnn_py.errors import ArgumentError
+from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.geometry import Slide
+from mkldnn_py.values.post_op import PostOp
+
+_FEW_CHANNELS = 12
+
+
+class Builder(Protocol):
+    """Takes the steps of a program, with its own kind of places."""
+
+    def temporary(self, nbytes: int, /) -> Any: ...
+    def add(self, call: Call, /, *places: Any) -> None: ...
+
+
+class LayerSizes(NamedTuple):
+    """The sizes of one call."""
+
+    batch: int
+    groups: int
+    inputs: int  # of each group
+    outputs: int
+    source_pitch: int  # the elements from one position to the next
+    result_pitch: int
+    axes: Sequence[Slide] = ()
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether it has groups, each with one input and one output channel."""
+        return self.groups > 1 and self.inputs == self.outputs == 1
+
+    @property
+    def taps(self) -> int:
+        """The size of the kernel."""
+        return math.prod(axis.kernel for axis in self.axes)
+
+    def flat(self) -> Shape:
+        """Return them as operators/layer.cpp reads them."""
+        return (*self[:6], len(self.axes), *[size for axis in self.axes for size in (*axis[:6], max(axis.after, 0))])
+
+
+def _settings(has_bias: bool, post_ops: tuple[PostOp, ...] | Epilogue) -> list[str | float]:
+    epilogue = post_ops if isinstance(post_ops, Epilogue) else epilogue_for(post_ops)
+    if epilogue is None:
+        raise ArgumentError(f"no kernel has the steps {[step.name for step in post_ops]}")  # type: ignore[union-attr]
+    return [has_bias, *epilogue.settings()]
+
+
+def pads_first(channels: int, groups: int, transposed: bool) -> bool:
+    """Tell whether to put the padding around an input, so that a row of the kernel reads one run of it."""
+    return channels < _FEW_CHANNELS and groups == 1 and not transposed
+
+
+def kernel_name(taps: int, is_depthwise: bool, transposed: bool) -> str:
+    """Return what `explain` calls a layer's kernel, after its type."""
+    return "transposed" if transposed else "depthwise" if is_depthwise else "direct" if taps > 1 else "product"
+
+
+def add_layer(
+    builder: Builder, sizes: LayerSizes, transposed: bool, has_bias: bool, post_ops: tuple[PostOp, ...], *places: Any
+) -> None:
+    """Add a layer of floats, whose weights lie in `layouts.panel_layout`."""
+    label, settings = f"panels:{kernel_name(sizes.taps, sizes.is_depthwise, transposed)}", _settings(has_bias, post_ops)
+    if not transposed:
+        builder.add(Call("depthwise" if sizes.is_depthwise else "convolution", settings, sizes.flat(), label), *places)
+        return
+    # One matrix product gives what each tap makes of each position. Then those are added up where they overlap.
+    positions = sizes.batch * math.prod(axis.size for axis in sizes.axes)
+    products = sizes.taps * -(-sizes.outputs // PANEL) * PANEL
+    pitch = sizes.groups * products
+    between = builder.temporary(4 * positions * pitch)
+    first = LayerSizes(positions, sizes.groups, sizes.inputs, products, sizes.source_pitch, pitch)
+    builder.add(Call("convolution", _settings(False, ()), first.flat(), label), *places[:3], between)
+    second = sizes._replace(inputs=products, source_pitch=pitch)
+    builder.add(Call("overlaps", settings, second.flat(), label), between, *places[1:])
+
+
+def winograd(sizes: LayerSizes, has_bias: bool, post_ops: tuple[PostOp, ...]) -> Call:
+    """A 3x3 convolution whose weights lie in `layouts.winograd_layout`. The axes give their side as the kernel."""
+    return Call("winograd", _settings(has_bias, post_ops), sizes.flat(), f"panels:winograd{sizes.axes[0].kernel - 2}")
+
+
+def steps(rows: int, channels: int, pitches: Shape, post_ops: tuple[PostOp, ...]) -> Call:
+    """An epilogue alone. It reads neither the weights nor the bias."""
+    return Call("steps", _settings(False, post_ops), (rows, channels, 1, 1, *pitches, 0))
+
+
+def narrow_convolution(
+    sizes: LayerSizes, post_ops: tuple[PostOp, ...] | Epilogue, is_bfloat: bool, has_weight_zeros: bool
+) -> Call:
+    """A layer of bytes or of bfloat16, whose inputs and source pitch count words.
+
+    It takes `layouts.summary` in place of a bias, and the zero points of the source and of the weights last.
+    """
+    label = f"{'bf16' if is_bfloat else 'int8'}:{kernel_name(sizes.taps, False, False)}"
+    return Call("narrow convolution", [is_bfloat, has_weight_zeros, *_settings(False, post_ops)], sizes.flat(), label)
+
+
+def depthwise_of_bytes(sizes: LayerSizes, post_ops: tuple[PostOp, ...] | Epilogue) -> Call:
+    """It takes `layouts.depthwise_panels` as its weights, and the zero point of the source last."""
+    return Call("depthwise of bytes", _settings(False, post_ops), sizes.flat(), "int8:depthwise")
+
+
+def pool(sizes: LayerSizes, statistic: str) -> Call:
+    """The max, max of bytes, mean, or mean with padding. A channel is a group. It takes the source and the result."""
+    return Call("pool", (statistic,), sizes.flat(), "max pool" if statistic.startswith("max") else "average pool")

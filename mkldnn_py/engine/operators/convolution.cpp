@@ -1,0 +1,121 @@
+// A convolution or a linear layer of floats.
+#include <utility>
+
+#include "blocks.h"
+#include "tiling.h"
+
+namespace engine {
+namespace {
+
+class Convolution final : public Layer {
+public:
+    Convolution(const Kernels &kernels, Settings &settings) : Layer(kernels, settings) { require_floats(); }
+
+    void resize(Sizes &sizes, Needs &needs) override {
+        const Geometry &geometry = geometry_ = read_geometry(sizes);
+        panel_stride_ = product({geometry.taps(), geometry.inputs, kPanel});
+        const int64_t weights = product({geometry.groups, divide_up(geometry.outputs, kPanel), panel_stride_});
+        needs.reads(source_bytes(geometry, 4));
+        needs.reads(product({weights, 4}));
+        declare_output(needs);
+
+        const int64_t most_tiles = pointers_.plan(geometry, kernels_.tile_rows);
+        const double activations = double(geometry.rows()) * geometry.groups * (geometry.inputs + geometry.outputs);
+        const Blocks::Shape shape{geometry.rows(), kernels_.tile_rows, most_tiles, kernels_.tile_columns,
+                                  weights > 2 * activations};
+        blocks_.cut(geometry, shape, double(geometry.rows() + 8) * weights / 4, needs);
+        pointers_.reserve(geometry, most_tiles, needs);
+        each_depth_ = even_part(pointers_.depth, kMostDepth);
+        each_segments_ = even_part(pointers_.segments, std::max<int64_t>(kMostDepth / pointers_.depth, 1));
+        partial_at_ = needs.own(blocks_.most_rows() * kernels_.tile_columns * sizeof(float));
+        totals_at_ = needs.own(blocks_.most_rows() * kernels_.tile_columns * sizeof(double));
+    }
+
+    void run(Task &task) const override {
+        const float *padding = pointers_.prepare(task, 0);
+        const float **table = nullptr;
+        for (int64_t index, listed = -1; task.take(index);) {
+            const BlockItem item = blocks_.at(index);
+            if (std::exchange(listed, item.row_block) != item.row_block) {
+                table = pointers_.list(geometry_, task, padding, item.block);
+            }
+            multiply_block(task, item, table, padding);
+        }
+    }
+
+private:
+    static constexpr int64_t kMostDepth = 640;  // of the panels that are used at a time
+
+    // Goes through the depth in parts, so that their panels stay in the cache for all rows of the block.
+    void multiply_block(const Task &task, const BlockItem &item, const float **table, const float *padding) const {
+        const int64_t segments = pointers_.segments, depth = pointers_.depth;
+        const float *const panels = task.argument(kWeights) + item.panel * panel_stride_;
+        const float *const next_panels = task.argument(kWeights) + item.next_panel * panel_stride_;
+        const int64_t tiles = divide_up(item.block.rows, kernels_.tile_rows);
+        LongSums long_sums(task.own(partial_at_), kernels_.tile_columns, item.block.rows, item.block.columns,
+                           task.own<double>(totals_at_));
+        Tile tile;
+        tile.columns = int(item.block.columns);
+        tile.panel_stride = panel_stride_;
+        for (int64_t segment = 0; segment < segments; segment += each_segments_) {
+            for (int64_t k = 0; k < depth; k += each_depth_) {
+                tile.segments = std::min(each_segments_, segments - segment);
+                tile.depth = std::min(each_depth_, depth - k);
+                tile.left = table + segment * kMostTileRows;
+                tile.left_offset = item.group * geometry_.inputs + k;
+                tile.panels = panels + (segment * depth + k) * kPanel;
+                const bool is_last = segment + tile.segments == segments && k + tile.depth == depth;
+                const float *coming = !is_last ? tile.panels + tile.segments * tile.depth * kPanel
+                                      : next_panels != panels ? next_panels
+                                                              : nullptr;
+                long_sums.prepare_for(tile.segments * tile.depth, is_last);
+                multiply_rows(task, item.block, tile, Lookahead(coming, tile, tiles), padding, !segment && !k, is_last);
+            }
+        }
+    }
+
+    void multiply_rows(const Task &task, const Block &block, Tile &tile, Lookahead lookahead, const float *padding,
+                       bool is_first, bool is_last) const {
+        const Output output = output_of(task);
+        const int64_t width = kernels_.tile_columns;
+        const float *const bias = has_bias_ ? bias_of(task) + block.column : nullptr;
+        tile.start_stride = is_first ? 0 : width;
+        tile.result_stride = is_last ? output.stride : width;
+        for (int64_t row = 0; row < block.rows; row += tile.rows, tile.left += pointers_.segments * kMostTileRows) {
+            float *const partial = task.own(partial_at_) + row * width;
+            tile.rows = next_rows(block.rows - row, kernels_.tile_rows);
+            tile.start = is_first ? bias : partial;
+            tile.result = is_last ? output.at(block.row + row, block.column) : partial;
+            if (is_last) tile.epilogue = output.in_registers(block.row + row, block.column);
+            lookahead.assign(tile);
+            multiply_inside(tile, padding);
+            if (is_last) output.run_steps({block.row + row, tile.rows, block.column, block.columns});
+        }
+    }
+
+    // Leaves out the segments at either end in which every row reads padding.
+    void multiply_inside(const Tile &tile, const float *padding) const {
+        const auto is_padding = [&](int64_t segment) {
+            const float *const *rows = tile.left + segment * kMostTileRows;
+            return std::all_of(rows, rows + tile.rows, [&](const float *row) { return row == padding; });
+        };
+        Range inside{0, tile.segments};
+        while (padding && inside.size() && is_padding(inside.first)) ++inside.first;
+        while (padding && inside.size() && is_padding(inside.end - 1)) --inside.end;
+        if (inside.size() == tile.segments) return kernels_.multiply(tile);
+        Tile part = tile;
+        part.left += inside.first * kMostTileRows;
+        part.panels += inside.first * tile.depth * kPanel;
+        part.segments = inside.size();
+        kernels_.multiply(part);
+    }
+
+    Blocks blocks_;
+    RowPointers pointers_;
+    int64_t panel_stride_, each_depth_, each_segments_, partial_at_, totals_at_;
+};
+
+const Registration convolution("convolution", make<Convolution>);
+
+}  // namespace
+}  // namespace engine

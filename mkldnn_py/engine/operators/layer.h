@@ -1,0 +1,45 @@
+// What convolutions of every kind share: their geometry and their epilogue.
+#pragma once
+
+#include "operator.h"
+
+namespace engine {
+
+Geometry read_geometry(Sizes &sizes);
+
+// The bytes that the source and the result span.
+int64_t source_bytes(const Geometry &geometry, int itemsize);
+int64_t result_bytes(const Geometry &geometry, int itemsize);
+
+class Layer : public Operator {
+protected:
+    enum Argument { kSource, kWeights, kBias, kResult, kFirstOperand };
+
+    // Reads whether there is a bias, and then the epilogue.
+    Layer(const Kernels &kernels, Settings &settings);
+
+    // Declares the bias, the result and the epilogue's operands.
+    void declare_output(Needs &needs);
+    // Throws unless the epilogue is one that kernels of floats apply to their registers.
+    void require_floats() const;
+
+    const float *bias_of(const Task &task) const { return has_bias_ ? task.argument(kBias) : nullptr; }
+    Output output_of(const Task &task) const {
+        return {epilogue_, task.arguments, task.arguments[kResult], geometry_.result_stride};
+    }
+
+    const Kernels &kernels_;
+    const bool has_bias_;
+    Epilogue epilogue_;
+    Geometry geometry_{};
+    int argument_count_ = kFirstOperand;  // up to the last operand
+
+private:
+    enum class Broadcast { kNone, kScalar, kChannel, kFull, kResult };
+
+    Operand read_operand(Settings &settings);
+
+    std::vector<Broadcast> broadcasts_;  // of the scale, the shift, the residual and each step
+};
+
+}  // namespace engine

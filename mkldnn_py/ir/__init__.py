@@ -1,0 +1,1 @@
+"""Networks as graphs: their nodes, how they are stored, and the table of ops with their meaning in NumPy."""

@@ -1,0 +1,1 @@
+"""The one reader of ONNX files, for `pack` and for `compile`."""

@@ -1,0 +1,350 @@
+"""Read an ONNX model as a blueprint. Functions and branches are inlined, and each op takes its latest form."""
+
+import collections
+import graphlib
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkldnn_py.errors import ArgumentError, UnsupportedError, unsupported
+from mkldnn_py.ir import checks
+from mkldnn_py.ir.model import ELEMENT_TYPES, Blueprint, Node, Port, activation_node, element_type, needed, pruned
+from mkldnn_py.ir.onnx.file import OnnxFile
+from mkldnn_py.ir.onnx.ort_operators import EXPANSIONS, Expansion
+from mkldnn_py.ir.ops import OPS, quantized
+from mkldnn_py.values import activations, limits
+from mkldnn_py.values.dtypes import Array
+
+OPSETS = range(11, 30)
+_MOST_NAMED = 12  # nodes of one op, in a refusal
+# Attributes that later opsets made their second input.
+_NOW_INPUTS = {"Squeeze": "axes", "Unsqueeze": "axes", "Split": "split"} | {
+    op: "axes" for op in OPS if op.startswith("Reduce")
+}
+_COUNT_OUTPUTS = ("Split", "MaxPool", "Attention")
+_TYPES_OR_ZERO = ("output_dtype", "precision")
+_OURS = ("Activation", "Attend", "Linear", "WinogradConv", "ConvSums", "LinearSums", "LookUp")
+_ACTIVATIONS = {spelling.name for _, spelling in activations.spellings("onnx")}
+_REASONS = {
+    **dict.fromkeys(("Loop", "Scan", "LSTM", "GRU", "RNN"), "loops are not supported"),
+    **dict.fromkeys(("NonZero", "Compress", "Unique", "NonMaxSuppression"), "its shape depends on values"),
+    **dict.fromkeys(("Bernoulli", "Multinomial"), "it draws random numbers"),
+    **{f"Random{kind}{like}": "it draws random numbers" for kind in ("Normal", "Uniform") for like in ("", "Like")},
+}
+
+
+class _Scope(NamedTuple):
+    """Where nodes stand: in the model's graph, in a branch or in a function."""
+
+    names: collections.ChainMap[str, str]  # of values, and ours for them
+    opset: int
+    attributes: Mapping[str, Any]  # those of the call of a function
+    depth: int = 0
+
+
+class Importer:
+    """Reads the whole `blueprint` of a file, with a reason for each node that cannot run. `read` gives a tensor."""
+
+    def __init__(self, file: OnnxFile, read: Callable[[Any], Array]) -> None:
+        self.onnx, self.read, model = file.onnx, read, file.model
+        self.tensors: dict[str, Any] = {}  # as the file has them, of any type, by our names
+        self.initializers: set[str] = set()
+        self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+        self.nodes: list[Node] = []
+        self.constants: dict[str, Any] = {}
+        self.refusals: dict[int, str] = {}  # by the id of a node
+        self.port_refusals: list[str] = []
+        self.taken: set[str] = set()
+        self._numbers, self._visits = itertools.count(), itertools.count()
+
+        graph, initialized = model.graph, {tensor.name for tensor in model.graph.initializer}
+        inputs = tuple(self.port(value, "input") for value in graph.input if value.name not in initialized)
+        outputs = tuple(self.port(value, "output") for value in graph.output)
+        if max(len(inputs), len(outputs)) > limits.PORTS:
+            raise ArgumentError(f"it has more inputs or outputs than the limit of {limits.PORTS:,}")
+        self.taken.update(port.name for port in inputs)
+        scope = _Scope(collections.ChainMap({port.name: port.name for port in inputs}), _opset_of(model), {})
+        results = tuple(self.add_graph(graph, scope))
+        self.blueprint = Blueprint(inputs, outputs, results, _in_order(self.nodes), self.constants, {})
+
+    def fresh(self, name: str) -> str:
+        """Return `name`, or one like it that no value has."""
+        while name in self.taken or not name or name == "__metadata__":
+            name = f"{name[:100]}~{next(self._numbers)}"
+        self.taken.add(name)
+        return name
+
+    def type_name(self, code: int) -> str:
+        """Return NumPy's name for an ONNX type that networks have."""
+        try:
+            name = str(self.onnx.helper.tensor_dtype_to_np_dtype(code).name)
+        except KeyError:
+            name = ""
+        if name not in ELEMENT_TYPES:
+            known = dict(map(reversed, self.onnx.TensorProto.DataType.items()))
+            raise UnsupportedError(f"networks have no type {known.get(code, code)}")
+        return name
+
+    def add_constant(self, name: str, value: Array) -> str:
+        self.constants[name := self.fresh(name)] = value
+        return name
+
+    def refuse(self, node: Node, reason: str) -> None:
+        self.nodes.append(node)
+        self.refusals[id(node)] = reason
+
+    def add_graph(self, graph: Any, scope: _Scope) -> list[str]:
+        """Add the initializers and the nodes of a graph, and return the names of its results."""
+        for tensor in (*graph.initializer, *graph.sparse_initializer):
+            given = tensor.name if hasattr(tensor, "name") else tensor.values.name
+            scope.names[given] = name = self.fresh(given)
+            self.tensors[name] = tensor
+            self.initializers.add(name)
+            try:
+                self.constants[name] = self.tensor(tensor)
+            except UnsupportedError as error:
+                self.refuse(Node("Constant", given, (), (name,), {}), str(error))
+        self.add_nodes(graph.node, scope)
+        return [_look_up(scope, value.name) for value in graph.output]
+
+    def tensor(self, tensor: Any) -> Array:
+        if not hasattr(tensor, "data_type"):
+            raise UnsupportedError("sparse tensors are not supported")
+        self.type_name(tensor.data_type)
+        return self.read(tensor)
+
+    def add_nodes(self, nodes: Any, scope: _Scope) -> None:
+        if scope.depth > limits.NESTING:
+            raise ArgumentError(f"its functions and branches nest deeper than the limit of {limits.NESTING}")
+        given = [name for node in nodes for name in node.output if name]
+        if repeated := [
+            name for name, count in collections.Counter([*given, *scope.names.maps[0]]).items() if count > 1
+        ]:
+            raise ArgumentError(f"the value {repeated[0]!r} is made twice")
+        scope.names.update({name: self.fresh(name) for name in given})
+        for proto in nodes:
+            if next(self._visits) >= limits.NODES:
+                raise ArgumentError(f"it has more nodes than the limit of {limits.NODES:,}")
+            self.add_node(proto, scope)
+
+    def add_node(self, proto: Any, scope: _Scope) -> None:
+        inputs, outputs = ([name and _look_up(scope, name) for name in side] for side in (proto.input, proto.output))
+        if proto.op_type == "Split":  # which cuts by the number of its outputs, wanted or not
+            outputs = [name or self.fresh("unused") for name in outputs]
+        present = [each for each in proto.attribute if not each.ref_attr_name or each.ref_attr_name in scope.attributes]
+        given = {each.name: scope.attributes[each.ref_attr_name] if each.ref_attr_name else each for each in present}
+        op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+        label = proto.name or next(filter(None, proto.output), "")
+        node = Node(op, label, _without_absent_tail(inputs), _without_absent_tail(outputs), {})
+        if op == "Constant" and "value" in given and node.outputs:
+            self.tensors[node.outputs[0]] = given["value"].t
+        try:
+            if function := self.functions.get((proto.domain, proto.op_type, proto.overload)):
+                self.add_call(node, function, given, scope)
+            elif op == "If":
+                self.add_branches(node, given, scope)
+            elif op in EXPANSIONS and len(node.outputs) == 1:
+                self.add_expansion(node._replace(attributes={name: self.attribute(x) for name, x in given.items()}))
+            elif any(outputs):
+                self.add_op(node, given, scope.opset)
+        except UnsupportedError as error:
+            self.refuse(node, str(error))
+            for body in (attribute.g for attribute in given.values() if attribute.HasField("g")):  # for its weights
+                names = scope.names.new_child({value.name: self.fresh(value.name) for value in body.input})
+                self.add_graph(body, scope._replace(names=names.new_child(), depth=scope.depth + 1))
+
+    def add_call(self, node: Node, function: Any, given: dict[str, Any], scope: _Scope) -> None:
+        names = collections.ChainMap(
+            dict(itertools.zip_longest(function.input, node.inputs[: len(function.input)], fillvalue=""))
+        )
+        defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+        inner = _Scope(names, _opset_of(function) or scope.opset, defaults | given, scope.depth + 1)
+        self.add_nodes(function.node, inner)
+        for old, new in zip(function.output, node.outputs, strict=False):
+            self.nodes.append(Node("Identity", node.name, (_look_up(inner, old),), (new,), {}))
+
+    def add_branches(self, node: Node, given: dict[str, Any], scope: _Scope) -> None:
+        if set(given) != {"then_branch", "else_branch"} or len(node.inputs) != 1:
+            raise ArgumentError(f"{node} needs a condition and two branches")
+        inputs = list(node.inputs)
+        for name in ("then_branch", "else_branch"):
+            results = self.add_graph(
+                given[name].g, scope._replace(names=scope.names.new_child(), depth=scope.depth + 1)
+            )
+            if len(results) < len(node.outputs):
+                raise ArgumentError(f"a branch of {node} lacks outputs")
+            inputs += results[: len(node.outputs)]
+        self.nodes.append(node._replace(inputs=tuple(inputs)))
+
+    def add_expansion(self, node: Node) -> None:
+        expansion = Expansion(node, self.fresh, self.add_constant)
+        result = EXPANSIONS[node.op](expansion)
+        for part in expansion.nodes:
+            if mistake := checks.call_mistake(part):
+                raise UnsupportedError(mistake)
+        self.nodes += [*expansion.nodes, Node("Identity", node.name, (result,), node.outputs, {})]
+
+    def add_op(self, node: Node, given: dict[str, Any], opset: int) -> None:
+        op = node.op
+        if op in _OURS or not (op in OPS or op in _ACTIVATIONS or op in ("Constant", "ConstantOfShape")):
+            raise UnsupportedError(_REASONS.get(op, "it is not supported"))
+        schemas = self.onnx.defs
+        is_known = opset >= (10 if op in quantized.OPS else OPSETS[0]) and (
+            opset <= OPSETS[-1]
+            or (opset <= schemas.onnx_opset_version() and schemas.get_schema(op, opset).since_version <= OPSETS[-1])
+        )
+        if is_known and schemas.has(op, opset):  # ONNX Runtime's tools write some ops before their time
+            declared = schemas.get_schema(op, opset).attributes
+            for name, attribute in given.items():
+                if name not in declared or int(declared[name].type) != attribute.type:
+                    raise ArgumentError(f"{node}: opset {opset} has no attribute {name!r} of its type")
+        attributes = {name: self.attribute(attribute) for name, attribute in given.items()}
+        if op == "Constant":
+            if len(attributes) != 1:
+                raise ArgumentError(f"{node} needs one value")
+            [(name, value)] = attributes.items()
+            if "string" in name:
+                raise UnsupportedError("networks have no type STRING")
+            self.constants[node.outputs[0]] = np.asarray(
+                value, np.float32 if "float" in name else np.int64 if "int" in name else None
+            )
+            return
+        node = self.in_latest_form(node, attributes, opset)
+        if not is_known:
+            known = f"{OPSETS[0]} to {OPSETS[-1]} are known"
+            return self.refuse(node, f"its opset is {opset}, and {known}; export it with one of those")
+        if mistake := checks.call_mistake(node):
+            raise UnsupportedError(mistake)
+        self.nodes.append(node)
+
+    def attribute(self, attribute: Any) -> Any:
+        value = self.onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, (self.onnx.TensorProto, self.onnx.SparseTensorProto)):
+            return self.tensor(value)
+        return (
+            value.decode(errors="replace")
+            if isinstance(value, bytes)
+            else tuple(value)
+            if isinstance(value, list)
+            else value
+        )
+
+    def in_latest_form(self, node: Node, attributes: dict[str, Any], opset: int) -> Node:
+        op = node.op
+        if op in _ACTIVATIONS:
+            step = activations.recognise("onnx", op, **attributes)
+            if step is None or len(node.inputs) != 1:
+                raise UnsupportedError(
+                    f"it is not known with {len(node.inputs)} inputs and the attributes {attributes}"
+                )
+            return activation_node(node, node.inputs[0], step)
+        if op == "ConstantOfShape":
+            value = self.add_constant(
+                f"{node.name}.value", attributes.get("value", np.zeros((), np.float32)).reshape(())
+            )
+            return node._replace(op="Expand", inputs=(value, *node.inputs))
+        if (name := _NOW_INPUTS.get(op)) in attributes:
+            listed = self.add_constant(f"{node.name}.{name}", np.array(attributes.pop(name), np.int64))
+            node = node._replace(inputs=(node.input(0), listed))
+        if op in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
+            attributes = {"axis": 1, **attributes, "flattens": 1}
+        if op in _COUNT_OUTPUTS:
+            attributes["outputs"] = len(node.outputs)
+        if op == "BatchNormalization" and opset < 14 and len(node.outputs) > 1:
+            raise UnsupportedError("its training mode is not supported before opset 14")
+        if op == "Dropout":
+            attributes.pop("ratio", None)
+        attributes = {name: value for name, value in attributes.items() if name not in _TYPES_OR_ZERO or value}
+        for name in attributes.keys() & {"to", "dtype", *_TYPES_OR_ZERO}:
+            attributes[name] = self.type_name(attributes[name])
+        return node._replace(attributes=attributes)
+
+    def port(self, value: Any, side: str) -> Port:
+        kind = value.type.tensor_type
+        try:
+            if not value.type.HasField("tensor_type"):
+                raise UnsupportedError("it is not declared as a tensor")
+            dtype = element_type(self.type_name(kind.elem_type))
+        except UnsupportedError as error:
+            self.port_refusals.append(f"{side} {value.name!r} ({error})")
+            dtype = np.dtype(np.float32)
+        sizes = [
+            dim.dim_value
+            if dim.HasField("dim_value") and dim.dim_value >= 0
+            else dim.dim_param
+            if _is_name(dim.dim_param)
+            else f"{value.name}_{axis}"
+            for axis, dim in enumerate(kind.shape.dim)
+        ]
+        return Port(value.name, dtype, tuple(sizes) if kind.HasField("shape") else None)
+
+
+def _is_name(text: str) -> bool:
+    """Tell whether the text for a free size names one, and does not only say that it is unknown."""
+    return any(letter.isalpha() for letter in text) and text.lower() not in ("none", "unk", "unknown", "dynamic", "dyn")
+
+
+def _look_up(scope: _Scope, name: str) -> str:
+    if name not in scope.names:
+        raise ArgumentError(f"nothing makes the value {name!r}")
+    return scope.names[name]
+
+
+def _without_absent_tail(names: list[str]) -> tuple[str, ...]:
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
+
+
+def _opset_of(holder: Any) -> int:
+    return max((int(each.version) for each in holder.opset_import if each.domain in ("", "ai.onnx")), default=0)
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    """Return the nodes so that each follows those that it reads. Some tools do not write them so."""
+    makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
+    sources = {index: [makers[name] for name in node.inputs if name in makers] for index, node in enumerate(nodes)}
+    if all(source < index for index, found in sources.items() for source in found):
+        return nodes
+    try:
+        return [nodes[index] for index in graphlib.TopologicalSorter(sources).static_order()]
+    except graphlib.CycleError:
+        raise ArgumentError("its nodes form a cycle") from None
+
+
+def import_model(file: OnnxFile) -> Blueprint:
+    """Return the blueprint of a model. Refuse it with all that it needs and we lack."""
+    importer = Importer(file, lambda tensor: file.reader(tensor)())
+    if not importer.blueprint.outputs:
+        raise ArgumentError("it needs an output")
+    nodes = needed(importer.blueprint.nodes, importer.blueprint.results)
+    blueprint = importer.blueprint._replace(nodes=nodes)
+    for mistake in checks.wiring_mistakes(blueprint):
+        raise ArgumentError(mistake)
+
+    refusals = [(node, importer.refusals[id(node)]) for node in nodes if id(node) in importer.refusals]
+    stand_ins = [node._replace(op="Sum") if id(node) in importer.refusals else node for node in nodes]
+    refusals += [
+        (node, "its shapes depend on values") for node in checks.deciding_inputs(blueprint._replace(nodes=stand_ins))[1]
+    ]
+    refusals += [
+        (node, "in training mode it draws random numbers")
+        for node in nodes
+        if node.op == "Dropout" and np.any(importer.constants.get(node.input(2), False))
+    ]
+    if refusals or importer.port_refusals:
+        raise _refusal(refusals, importer.port_refusals)
+    return pruned(blueprint)
+
+
+def _refusal(refusals: list[tuple[Node, str]], ports: list[str]) -> UnsupportedError:
+    by_kind = collections.defaultdict(list)
+    for node, reason in refusals:
+        by_kind[node.op, reason].append(repr(node.name))
+    lines = list(ports[:_MOST_NAMED])
+    for (op, reason), names in itertools.islice(by_kind.items(), 4 * _MOST_NAMED):
+        others = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        lines.append(f"{op} at {', '.join(names[:_MOST_NAMED])}{others} ({reason})")
+    return unsupported("it cannot be compiled, as it has", lines)

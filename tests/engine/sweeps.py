@@ -1,0 +1,366 @@
+"""Each operator alone, on random sizes, against NumPy. Every argument lies against a page that cannot be read.
+
+It needs only NumPy, so that it also runs where pytest does not: `python sweeps.py ISA COUNT`.
+"""
+
+import ctypes
+import itertools
+import math
+import mmap
+import sys
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+
+import mkldnn_py as mk
+from mkldnn_py.engine import Program, calls, layer_calls, layouts
+from mkldnn_py.engine.builder import Place, ProgramBuilder
+from mkldnn_py.engine.epilogue import ADD_QUANTIZED, QUANTIZE, TO_BFLOAT, Epilogue
+from mkldnn_py.ir.ops import OPS
+from mkldnn_py.tensor import lay_out, stored_bytes
+from mkldnn_py.values import activations, winograd
+from mkldnn_py.values.geometry import Slide
+from mkldnn_py.values.post_op import SUM, PostOp
+from mkldnn_py.values.views import View, dense
+
+F32, U8, BF16 = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(ml_dtypes.bfloat16)
+LENGTHS = [1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 65, 130]
+UNTOUCHED = 77
+protect = ctypes.CDLL(None).mprotect
+
+
+def guarded(array, at_end):
+    """A copy that ends, or begins, where an unreadable page does. Strides must not be negative."""
+    span = sum((size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)) + array.itemsize
+    span, page = span * bool(array.size), mmap.PAGESIZE
+    room = -(-span // page) * page
+    pages = np.frombuffer(mmap.mmap(-1, room + 2 * page), U8)
+    pages[:] = UNTOUCHED
+    for start in (0, page + room):
+        assert protect(ctypes.c_void_p(pages.ctypes.data + start), ctypes.c_size_t(page), 0) == 0
+    copy = np.ndarray(array.shape, array.dtype, pages, page + (room - span) * at_end, array.strides)
+    copy[...] = array
+    return copy
+
+
+class Trial:
+    """Random values, and a way to run an operator on guarded copies of them."""
+
+    def __init__(self, seed, isa):
+        self.rng, self.isa = np.random.default_rng(seed), isa
+        mk.set_num_threads(self.pick(1, 2, 3, 5))
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def length(self):
+        return self.pick(*LENGTHS)
+
+    def normal(self, *shape):
+        return self.rng.standard_normal(shape, F32)
+
+    def bytes(self, *shape):
+        return self.rng.integers(0, 256, shape, U8)
+
+    def run(self, call, *arrays):
+        return self.run_steps([(call, list(map(Place, range(len(arrays)))))], arrays)
+
+    def run_steps(self, steps, arrays):
+        program, at_end = Program(len(arrays), steps, self.isa), self.pick(False, True, True)
+        copies = [guarded(np.asarray(x), at_end) for x in arrays]
+        program.execute(*copies, workspace=guarded(np.full(program.workspace_size, 255, U8), at_end))
+        return copies
+
+    def with_gaps(self, x):
+        """The same values, perhaps as some of the channels of a larger array; and its pitch."""
+        wider = np.zeros((*x.shape[:-1], x.shape[-1] + self.pick(0, 0, 4, 20)), x.dtype)[..., : x.shape[-1]]
+        wider[...] = x
+        return wider, wider.base.shape[-1]
+
+    def axes(self, transposed=False):
+        found = []
+        for _ in range(self.pick(0, 1, 2, 2, 2, 3)):
+            kernel, stride, dilation = self.pick(1, 2, 3, 3, 5), self.pick(1, 1, 2, 3), self.pick(1, 1, 1, 2)
+            span, before, after = (kernel - 1) * dilation + 1, self.pick(0, 1, 1, 3), self.pick(0, 1, 1, 2)
+            size = max(self.pick(1, 2, 5, 9, 14, *[] if found else [40]), before + after + 1 if transposed else span)
+            count = (size + before + after - span) // stride + 1
+            count = (size - 1) * stride + span - before - after if transposed else count
+            found.append(Slide(size, count, kernel, stride, dilation, before, after))
+        return found
+
+
+def close(actual, expected, tolerance=2e-5):
+    scale = max(np.abs(expected[np.isfinite(expected)]).max(initial=0), 1e-30)
+    np.testing.assert_allclose(actual.astype(float), expected, rtol=0, atol=tolerance * scale)
+
+
+def taps(axes):
+    """Yield each tap, and the slices of a padded array that it reads."""
+    for tap in itertools.product(*[range(axis.kernel) for axis in axes]):
+        starts = [k * axis.dilation for k, axis in zip(tap, axes, strict=True)]
+        yield tap, [slice(at, at + (a.result - 1) * a.stride + 1, a.stride) for at, a in zip(starts, axes, strict=True)]
+
+
+def padded(x, axes, value=0):
+    return np.pad(x, [(0, 0), *[(axis.before, axis.after) for axis in axes], (0, 0)], constant_values=value)
+
+
+def convolved(x, weight, groups, axes):
+    x, filters = padded(x.astype(float), axes), weight.astype(float).reshape(groups, -1, *weight.shape[1:])
+    total = 0
+    for tap, part in taps(axes):
+        inputs = x[:, *part].reshape(-1, groups, weight.shape[1]).swapaxes(0, 1)
+        total += (inputs @ filters[:, :, :, *tap].swapaxes(1, 2)).swapaxes(0, 1)
+    return total.reshape(len(x), *[axis.result for axis in axes], -1)
+
+
+def spread(x, weight, groups, axes):
+    swapped = [axis._replace(size=axis.result, result=axis.size) for axis in axes]
+    result = padded(np.zeros((len(x), *[axis.result for axis in axes], groups * weight.shape[1])), swapped)
+    for tap, part in taps(swapped):
+        filters = weight[:, :, *tap].reshape(groups, -1, weight.shape[1])
+        product = np.einsum("ngi,gio->ngo", x.reshape(-1, *filters.shape[:2]), filters, dtype=float)
+        result[:, *part] += product.reshape(*x.shape[:-1], -1)
+    return result[:, *[slice(axis.before, axis.before + axis.result) for axis in axes]]
+
+
+def in_panels(weight, groups, transposed=False):
+    desc = layouts.panel_layout(weight.shape, groups, transposed, mk.to_data_type(weight.dtype))
+    return lay_out(weight, desc, groups, transposed, None, None)
+
+
+def float_steps(t, y, before):
+    """Return random post-ops, their operands, and what they make of `y` where the result holds `before`."""
+    steps, operands = [], []
+    if t.pick(0, 0, 1):
+        steps, y = [SUM], y + before
+    for name, kind in [("mul", "channel"), ("add", "channel"), ("add", "full"), ("sub", "full"), ("mul", "scalar")]:
+        if t.pick(0, 0, 1):
+            operands.append(t.normal(*{"channel": y.shape[-1:], "full": y.shape, "scalar": ()}[kind]))
+            steps.append(PostOp(name, operand=kind))
+            y = getattr(y, f"__{name}__")(operands[-1])
+    for step in t.pick([], [PostOp("relu")], [PostOp("clip", -1, 2), PostOp("abs")]):
+        steps, y = [*steps, step], activations.apply(step, y)
+    return tuple(steps), operands, y
+
+
+def check_float_layer(t, x, weights, y, groups, axes, add, tolerance=2e-5):
+    bias = t.normal(y.shape[-1] * t.pick(0, 1, 1))
+    (source, source_pitch), (result, result_pitch) = t.with_gaps(x), t.with_gaps(t.normal(*y.shape))
+    steps, operands, y = float_steps(t, y + bias if bias.size else y, result)
+    channels = x.shape[-1] // groups, y.shape[-1] // groups
+    builder = ProgramBuilder(4 + len(operands))
+    sizes = layer_calls.LayerSizes(len(x), groups, *channels, source_pitch, result_pitch, axes)
+    add(builder, sizes, bool(bias.size), steps, *map(Place, range(4 + len(operands))))
+    found = t.run_steps(builder.steps, [source, weights, bias, result, *operands])[3]
+    close(found, y, tolerance)
+    between = np.lib.stride_tricks.as_strided(found, (math.prod(y.shape[:-1]) - 1, result_pitch), (4 * result_pitch, 4))
+    assert (between[:, y.shape[-1] :].copy().view(U8) == UNTOUCHED).all()
+
+
+def channels_of(t, axes):
+    """Return the batch, the groups, and the inputs and outputs of each."""
+    if not axes:
+        return t.length(), 1, t.pick(t.length(), 700, 5000), t.length()
+    few = [t.pick(1, 3, 4, 16, 20, 33), t.length()]
+    return t.pick(1, 2), *t.pick((1, *few), (1, *few), (3, *few), (t.length() + 1, 1, 1))
+
+
+def layer(t):
+    axes = t.axes(transposed := t.pick(False, False, True))
+    transposed &= bool(axes)
+    batch, groups, inputs, outputs = channels_of(t, axes)
+    x, kernel = t.normal(batch, *[axis.size for axis in axes], groups * inputs), [axis.kernel for axis in axes]
+    weight = t.normal(*((groups * inputs, outputs) if transposed else (groups * outputs, inputs)), *kernel)
+
+    def add(builder, sizes, *others):
+        layer_calls.add_layer(builder, sizes, transposed, *others)
+
+    y = (spread if transposed else convolved)(x, weight, groups, axes)
+    check_float_layer(t, x, stored_bytes(in_panels(weight, groups, transposed)), y, groups, axes, add)
+
+
+def winograd_layer(t):
+    side, pads = t.pick(2, 4), t.rng.integers(0, 3, (2, 2)).tolist()
+    sizes = [t.pick(3, 4, 7, 12, 21) for _ in pads]
+    axes = [Slide(size, size + sum(pair) - 2, 3, 1, 1, *pair) for size, pair in zip(sizes, pads, strict=True)]
+    x = t.normal(t.pick(1, 2), *sizes, t.length())
+    weight = t.normal(t.length(), x.shape[-1], 3, 3)
+    stored = winograd.transform(weight, side)
+    stored = stored_bytes(lay_out(stored, layouts.winograd_layout(stored.shape), 1, False, None, None))
+
+    def add(builder, sizes, has_bias, steps, *places):
+        sizes = sizes._replace(axes=[axis._replace(kernel=side + 2) for axis in axes])
+        builder.add(layer_calls.winograd(sizes, has_bias, steps), *places)
+
+    check_float_layer(t, x, stored, convolved(x, weight, 1, axes), 1, axes, add, 1e-4)
+
+
+def steps(t):
+    x = t.normal(t.length(), t.length())
+    (source, source_pitch), (result, result_pitch) = t.with_gaps(x), t.with_gaps(t.normal(*x.shape))
+    post_ops, operands, y = float_steps(t, x.astype(float), result)
+    call = layer_calls.steps(*x.shape, (source_pitch, result_pitch), post_ops)
+    close(t.run(call, source, x[:0], x[:0], result, *operands)[3], y)
+
+
+def narrow_steps(t, sums):
+    """Return an epilogue, its operands, and the result with its tolerance."""
+    scale = np.full(sums.shape[-1], 1 / max(np.abs(sums).max(), 1), F32)
+    post_ops, operands, y = [PostOp("mul", operand="channel")], [scale], sums * scale
+    if t.pick(0, 1):
+        operands.append(t.bytes(*y.shape))
+        post_ops, y = [*post_ops, PostOp(ADD_QUANTIZED, 1 / 256, 9, "full")], y + (operands[-1] - 9.0) / 256
+    for step in t.pick([], [PostOp("relu")], [PostOp("tanh"), PostOp("clip", -0.5, 0.5)]):
+        post_ops, y = [*post_ops, step], activations.apply(step, y)
+    last, dtype, y, tolerance = t.pick(
+        ([], F32, y, 1e-4),
+        ([PostOp(TO_BFLOAT)], BF16, y, 2e-2),
+        ([PostOp(QUANTIZE, 1 / 128, 100)], U8, (y * 128 + 100).clip(0, 255), 0.51),
+    )
+    return (*post_ops, *last), operands, dtype, y, tolerance
+
+
+def narrow_layer(t):
+    axes, is_bfloat = t.axes(), t.pick(False, False, True)
+    batch, groups, words, outputs = channels_of(t, axes)
+    is_depthwise = not is_bfloat and groups > 1 and words == outputs == 1
+    inputs = 1 if is_depthwise else words * (2 if is_bfloat else 4)
+    shapes = [(batch, *[a.size for a in axes], groups * inputs), (groups * outputs, inputs, *[a.kernel for a in axes])]
+    zero, zeros = t.bytes(1) * (not is_bfloat), t.bytes(groups * outputs).view(np.int8) * t.pick(0, 0, not is_bfloat)
+    x, weight = [t.normal(*s).astype(BF16) for s in shapes] if is_bfloat else [t.bytes(*s) for s in shapes]
+    weight = weight if is_bfloat else weight.view(np.int8) >> t.pick(0, 2)
+    sums = convolved(x.astype(float) - zero, (weight.astype(float).T - zeros).T, groups, axes)
+    is_exact = not is_bfloat and t.pick(0, 1)
+    epilogue, operands, dtype, y, tolerance = (
+        (Epilogue(result_type="int32"), [], np.int32, sums, 0) if is_exact else narrow_steps(t, sums)
+    )
+    result, pitch = t.with_gaps(np.zeros(y.shape, dtype))
+    sizes = layer_calls.LayerSizes(batch, groups, words, outputs, groups * words, pitch, axes)
+    if is_depthwise:
+        panels = layouts.depthwise_panels(weight, zeros)
+        found = t.run(layer_calls.depthwise_of_bytes(sizes, epilogue), x, panels, x[:0], result, *operands, zero)
+    else:
+        data = stored_bytes(packed := in_panels(weight, groups))
+        summary = data[:0] if is_bfloat else layouts.summary(packed, data)
+        call = layer_calls.narrow_convolution(sizes, epilogue, is_bfloat, bool(zeros.any()))
+        found = t.run(call, x, data, summary, result, *operands, zero, zeros)
+    np.testing.assert_allclose(found[3].astype(float), y, rtol=0, atol=tolerance)
+
+
+def pool(t):
+    axes = [axis for axis in t.axes() if axis.dilation == 1 and max(axis.before, axis.after) < axis.kernel]
+    statistic = t.pick("max", "max of bytes", "mean", "mean with padding")
+    x = (t.bytes if "bytes" in statistic else t.normal)(t.pick(1, 3), *[axis.size for axis in axes], t.length())
+    whole = padded(x.astype(float), axes, 0 if "padding" in statistic else np.nan)
+    y = (np.nanmax if "max" in statistic else np.nanmean)([whole[:, *part] for _, part in taps(axes)], 0)
+    (source, source_pitch), (result, result_pitch) = t.with_gaps(x), t.with_gaps(np.zeros(y.shape, x.dtype))
+    sizes = layer_calls.LayerSizes(len(x), x.shape[-1], 1, 1, source_pitch, result_pitch, axes)
+    close(t.run(layer_calls.pool(sizes, statistic), source, result)[1], y)
+
+
+def strided(t, x):
+    """Return the values of `x` in some order and direction of the axes: the memory, and the view."""
+    order, turns = t.rng.permutation(x.ndim), (*[slice(None, None, t.pick(1, 1, -1)) for _ in x.shape], ...)
+    memory = x[turns].transpose(order).copy()
+    seen = memory.transpose(np.argsort(order))[turns]
+    offset = (seen.ctypes.data - memory.ctypes.data) // x.itemsize
+    return memory, View(x.shape, tuple(stride // x.itemsize for stride in seen.strides), offset)
+
+
+def any_shape(t):
+    return (*[t.length() for _ in range(t.pick(0, 1, 2))], t.pick(1, 3, 16, 300))[t.pick(0, 0, 0, 1) :]
+
+
+def copy(t):
+    itemsize, shape = t.pick(1, 2, 4, 4, 8), any_shape(t)
+    x = t.bytes(*shape, itemsize).view(f"u{itemsize}")[..., 0]
+    memory, view = strided(t, x)
+    views = dense(shape).in_bytes(itemsize), view.in_bytes(itemsize)
+    call = calls.copy_in_bytes(*views, itemsize, bypasses_caches=t.pick(False, True))
+    np.testing.assert_array_equal(t.run(call, np.zeros_like(x), memory)[0], x)
+    np.testing.assert_array_equal(t.run(calls.fill(x.size, itemsize), x.copy(), x.ravel()[:1])[0], x.ravel()[0])
+
+
+def elementwise(t):
+    shape = any_shape(t)
+    x, other = t.normal(*shape), t.normal(*[t.pick(size, size, 1) for size in shape])
+    memory, view = strided(t, x)
+    views = [dense(shape), view, dense(other.shape).broadcast(shape)]
+    name, function = t.pick(("sub", np.subtract), ("max", np.maximum), ("div", np.divide), ("lt", np.less))
+    y = np.asarray(function(x, other))
+    call = calls.elementwise(calls.signature(name, [y.dtype, F32, F32]), views)
+    np.testing.assert_array_equal(t.run(call, np.zeros_like(y), memory, other)[0], y)
+    name = t.pick(*activations.ACTIVATIONS)
+    step = PostOp(name, *activations.ACTIVATIONS[name].defaults)
+    with np.errstate(invalid="ignore"):
+        y = np.asarray(activations.apply(step, x.astype(float)))
+    close(t.run(calls.elementwise(f"{name} f4 f4", views[:2], step.alpha, step.beta), x.copy(), memory)[0], y)
+
+
+def conversions(t):
+    x, table = t.normal(t.pick(t.length(), 70_001)), t.bytes(256)
+    expected = OPS["DynamicQuantizeLinear"].meaning(x)
+    found = t.run(calls.quantize_by_range(x.size), x, t.bytes(x.size), t.normal(), t.bytes())[1:]
+    assert [np.array_equal(ours, theirs) for ours, theirs in zip(found, expected, strict=True)] == [True] * 3
+    np.testing.assert_array_equal(t.run(calls.look_up(x.size), found[0], table, found[0])[2], table[found[0]])
+
+
+def along_an_axis(t):
+    x = t.normal(t.pick(1, 3, 20), t.pick(t.length(), 1100), t.pick(1, t.length()))
+    wide, statistic = x.astype(float), t.pick("sum", "mean", "mean_square", "max", "min")
+    y = (wide**2).mean(1) if statistic == "mean_square" else getattr(wide, statistic)(1)
+    close(t.run(calls.reduce(x.shape, statistic), x, np.zeros(y.shape, F32))[1], y, 1e-4)
+    close(t.run(calls.softmax(x.shape), x, x)[1], np.exp(wide) / np.exp(wide).sum(1, keepdims=True))
+    whole = (x * 100).astype(np.int64)
+    np.testing.assert_array_equal(t.run(calls.running_sum(x.shape), whole, whole)[1], whole.cumsum(1))
+    indices = t.rng.integers(-x.shape[1], x.shape[1], t.length())
+    call, y = calls.gather((*x.shape[:2], 4 * x.shape[2]), len(indices)), x[:, indices].copy()
+    np.testing.assert_array_equal(t.run(call, x, indices, np.zeros_like(y))[2], y)
+
+
+def normalize(t):
+    x, centres = t.normal(t.length(), t.pick(t.length(), 1100)), t.pick(False, True)
+    scale, shift = t.normal(2, x.shape[1])
+    y = x - x.mean(1, float, keepdims=True) * centres
+    y = y / np.sqrt((y**2).mean(1, keepdims=True) + 1e-3) * scale + shift
+    close(t.run(calls.normalize(*x.shape, 1e-3, centres), x, scale, shift, x)[3], y)
+
+
+def resize(t):
+    x, count = t.normal(t.pick(1, 3), t.length(), t.length()), t.length()
+    mode, rounding = t.pick("nearest", "linear", "cubic"), t.pick("round_prefer_floor", "floor", "ceil")
+    way = t.pick("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners")
+    flags = {"exclude_outside": t.pick(0, 1), "antialias": t.pick(0, 1)}
+    sizes, options = np.array([len(x), count, x.shape[2]]), {"coordinate_transformation_mode": way, **flags}
+    y = OPS["Resize"].meaning(x, None, None, sizes, mode=mode, nearest_mode=rounding, **options)
+    if count != x.shape[1]:
+        interpolation = calls.Interpolation(rounding if mode == "nearest" else mode, way, -0.75, *flags.values())
+        call = calls.resize(x.shape, count, Fraction(count, x.shape[1]), interpolation)
+        close(t.run(call, x, np.zeros(y.shape, F32))[1], y)
+
+
+def products(t):
+    batch, rows, depth, columns, width = t.pick(1, 3), t.length(), t.pick(t.length(), 700), t.length(), t.length()
+    left, mask = t.normal(batch, rows, depth), t.normal(batch, rows, columns)
+    right = t.pick(t.normal(batch, depth, columns), t.normal(batch, columns, depth).swapaxes(1, 2))
+    values, result = t.normal(batch, columns, width), np.zeros((batch, rows, width), F32)
+
+    def views(*arrays):
+        return [View(x.shape, tuple(stride // 4 for stride in x.strides)) for x in arrays]
+
+    scores = left.astype(float) @ right
+    close(t.run(calls.matmul(*views(mask, left, right)), mask, left, right)[0], scores)
+    arrays = [result, left, right, values, *[mask] * t.pick(0, 1)]
+    weights = np.exp(scores / depth + sum(arrays[4:]))
+    close(t.run(calls.attention(views(*arrays), 1 / depth), *arrays)[0], weights / weights.sum(2)[..., None] @ values)
+
+
+SWEEPS = [layer, winograd_layer, steps, narrow_layer, pool, copy, elementwise]
+SWEEPS += [conversions, along_an_axis, normalize, resize, products]
+
+if __name__ == "__main__":
+    for sweep, seed in itertools.product(SWEEPS, range(int(sys.argv[2]))):
+        sweep(Trial(seed, sys.argv[1]))
+    print("all passed")
