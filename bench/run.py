@@ -9,6 +9,7 @@ from pathlib import Path
 import charts
 import conversions
 import files
+import kernels
 import models
 import narrow
 import networks
@@ -27,6 +28,7 @@ GROUPS = {
         conversions.families,
         serving.serving,
         running.layers,
+        kernels.kernels,
         files.streaming,
         models.drop_in,
         models.loading,

@@ -10,7 +10,7 @@ from mkldnn_py.compiler.liveness import plan_workspace
 from mkldnn_py.compiler.lowering import RULES
 from mkldnn_py.compiler.lowering.builder import Input, StepBuilder
 from mkldnn_py.compiler.passes import attention, identities, norms, post_ops, scales, softmax
-from mkldnn_py.compiler.passes.rewriting import Wiring
+from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.compiler.steps import BoundStep, Buffer, Located
 from mkldnn_py.engine import Program, _memory
 from mkldnn_py.errors import Error, OutOfRangeError
@@ -27,14 +27,14 @@ from mkldnn_py.values.views import CHANNELS_LAST, dense
 _T = TypeVar("_T")
 
 
-def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set[str]) -> Wiring:
+def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set[str]) -> Rewriter:
     """Return the nodes that are left to run on inputs of these shapes, and on these values of the `settings`."""
     values = Values(blueprint)
     for name, x in inputs.items():
         values.forms[name] = phantom(x.shape, x.dtype)
         if name in settings:
             values.learn(name, x.copy())
-    wiring = Wiring(infer_all(blueprint, values), blueprint.results, values)
+    rewriter = Rewriter(infer_all(blueprint, values), blueprint.results, values)
     for rule in (
         identities.drop,
         scales.recognise,
@@ -43,20 +43,20 @@ def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set
         attention.recognise,
         post_ops.fuse,
     ):
-        wiring.rewrite(rule)
-    return wiring
+        rewriter.rewrite(rule)
+    return rewriter
 
 
 class Binding:
     """A network for one set of input shapes. It is immutable, so threads share it."""
 
-    def __init__(self, wiring: Wiring, inputs: Sequence[str]) -> None:
-        values = wiring.values
-        self.outputs = [phantom(values.forms[name].shape, values.forms[name].dtype) for name in wiring.results]
-        self.looks_for_nan = checks.looks_for_nan(wiring.nodes, values.forms)
+    def __init__(self, rewriter: Rewriter, inputs: Sequence[str]) -> None:
+        values = rewriter.values
+        self.outputs = [phantom(values.forms[name].shape, values.forms[name].dtype) for name in rewriter.results]
+        self.looks_for_nan = checks.looks_for_nan(rewriter.nodes, values.forms)
         _require_memory(max([form.nbytes for form in self.outputs], default=0))
         builder = StepBuilder(RULES)
-        self.steps = [step for step in _lower(wiring, inputs, builder) if step.actions]
+        self.steps = [step for step in _lower(rewriter, inputs, builder) if step.actions]
         actions = [action for step in self.steps for action in step.actions]
         _require_memory(plan_workspace(actions) + sum(form.nbytes for form in self.outputs))
         calls = [(each.call, [buffer.place(offset) for buffer, offset in each.places]) for each in actions]
@@ -106,10 +106,10 @@ def _require_memory(nbytes: int) -> None:
     require_memory(nbytes, "these inputs")
 
 
-def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[BoundStep]:
-    values, located, steps = wiring.values, {}, []
-    last_reads: dict[str, float] = {name: index for index, node in enumerate(wiring.nodes) for name in node.inputs}
-    last_reads |= dict.fromkeys(wiring.results, math.inf)
+def _lower(rewriter: Rewriter, inputs: Sequence[str], builder: StepBuilder) -> list[BoundStep]:
+    values, located, steps = rewriter.values, {}, []
+    last_reads: dict[str, float] = {name: index for index, node in enumerate(rewriter.nodes) for name in node.inputs}
+    last_reads |= dict.fromkeys(rewriter.results, math.inf)
     for slot, name in enumerate(inputs):
         if name not in values.known:
             form = values.forms[name]
@@ -124,7 +124,7 @@ def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[
             )
         return located[name]
 
-    homes, joined = plan_homes(wiring)
+    homes, joined = plan_homes(rewriter)
     wholes: dict[str, Located] = {}
 
     def window(name: str, home: Home) -> Located:
@@ -135,7 +135,7 @@ def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[
         whole, shape = wholes[home.whole], values.forms[name].shape
         return whole.seen_as(whole.view.window((0, home.first_channel, *[0] * len(shape[2:])), shape))
 
-    for builder.position, node in enumerate(wiring.nodes):
+    for builder.position, node in enumerate(rewriter.nodes):
         builder.step = step = BoundStep(node)
         given: list[Input] = [
             find(name, k == 1 and node.op in PACKED) if name else None for k, name in enumerate(node.inputs)
@@ -165,7 +165,7 @@ def _lower(wiring: Wiring, inputs: Sequence[str], builder: StepBuilder) -> list[
             result.buffer.read_until = max(result.buffer.read_until, last_reads.get(name, -1) if name else -1)
         step.source, step.result = given[0] if isinstance(given[0], Located) else None, results[0]
         steps.append(step)
-    for slot, name in enumerate(wiring.results, len(inputs)):
+    for slot, name in enumerate(rewriter.results, len(inputs)):
         builder.step = step = BoundStep(Node("Output", name, (name,), (), {}), source=find(name))
         step.result = _deliver(builder, find(name), slot)
         steps.append(step)

@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-from mkldnn_py.compiler.passes.rewriting import Wiring
+from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.ir.ops import PACKED
 from mkldnn_py.ir.ops.operation import F32
 from mkldnn_py.ir.ops.quantized import U8
@@ -16,15 +16,15 @@ class Home(NamedTuple):
     first_channel: int
 
 
-def plan_homes(wiring: Wiring) -> tuple[dict[str, Home], dict[str, Home]]:
+def plan_homes(rewriter: Rewriter) -> tuple[dict[str, Home], dict[str, Home]]:
     """Return the homes that values must be put in, and where each concatenation then finds its result.
 
     Later ones are planned first. So one that joins a run of a later one's parts, as in a DenseNet, is a view of it.
     """
-    forms, makers = wiring.values.forms, {node.outputs[0]: node.op for node in wiring.nodes}
+    forms, makers = rewriter.values.forms, {node.outputs[0]: node.op for node in rewriter.nodes}
     homes: dict[str, Home] = {}
     joined: dict[str, Home] = {}
-    for node in reversed(wiring.nodes):
+    for node in reversed(rewriter.nodes):
         name, parts = node.outputs[0], node.inputs
         if node.op != "Concat" or forms[name].dtype not in (F32, U8) or not 3 <= forms[name].ndim <= 5:
             continue

@@ -8,7 +8,7 @@ import numpy as np
 
 from mkldnn_py.checkpoints import precision
 from mkldnn_py.compiler.passes import integer_layers, quantized, winograd
-from mkldnn_py.compiler.passes.rewriting import Wiring, rewritten, wiring_of
+from mkldnn_py.compiler.passes.rewriting import Rewriter, rewriter_for, rewritten
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir.model import Blueprint, Node
 from mkldnn_py.ir.ops.operation import F32
@@ -84,15 +84,15 @@ def layers_for(blueprint: Blueprint, recipe: Recipe) -> list[Node]:
 def narrowed(blueprint: Blueprint, recipe: Recipe, only: Collection[str] | None = None) -> Blueprint:
     """Return the network with narrow layers: all that can be, or those whose results are in `only`."""
     layers = [node for node in layers_for(blueprint, recipe) if only is None or node.outputs[0] in only]
-    wiring = wiring_of(blueprint)
+    rewriter = rewriter_for(blueprint)
     for rule in (
         _Narrowing(recipe, layers).rule,
         quantized.dequantize_later,
         quantized.quantize_sooner,
         quantized.as_tables(),
     ):
-        wiring.rewrite(rule)
-    return rewritten(blueprint, wiring)
+        rewriter.rewrite(rule)
+    return rewritten(blueprint, rewriter)
 
 
 class _Narrowing:
@@ -109,54 +109,54 @@ class _Narrowing:
         self.weights: dict[str, integer_layers.ByteWeight] = {}
         self.convolved: set[str] = set()  # the values that a convolution could narrow as it makes them
 
-    def rule(self, wiring: Wiring, node: Node) -> list[Node] | None:
+    def rule(self, rewriter: Rewriter, node: Node) -> list[Node] | None:
         is_layer = node.outputs[0] in self.layers
         follows = node.op in ("Activation", "Add", "MaxPool", "Concat") and not self.convolved.isdisjoint(node.inputs)
         if follows or (is_layer and node.op == "Conv"):
             self.convolved.add(node.outputs[0])
         if is_layer:
-            return [*self.source(wiring, node, node.inputs[0]), *self.layer(wiring, node)]
+            return [*self.source(rewriter, node, node.inputs[0]), *self.layer(rewriter, node)]
         if node.op == "Gather" and self.recipe.dtype == "bf16":
-            return self.table(wiring, node)
+            return self.table(rewriter, node)
         if node.op not in ("Add", "MaxPool"):
             return None
         nodes, inputs = [], list(node.inputs)
         for index, name in enumerate(node.inputs):
             if name in self.maps and name in self.convolved:
-                nodes += self.source(wiring, node, name)
-                inputs[index] = wide = wiring.new_name(name)
+                nodes += self.source(rewriter, node, name)
+                inputs[index] = wide = rewriter.new_name(name)
                 op, attributes = ("Cast", {"to": F32.name}) if self.recipe.dtype == "bf16" else (DQ, {})
                 nodes.append(Node(op, node.name, self.sources[name], (wide,), attributes))
         return [*nodes, node._replace(inputs=tuple(inputs))]
 
-    def source(self, wiring: Wiring, reader: Node, name: str) -> list[Node]:
+    def source(self, rewriter: Rewriter, reader: Node, name: str) -> list[Node]:
         """Return the node that narrows a value, unless there is one."""
         if name in self.sources:
             return []
-        result = wiring.new_name(name)
+        result = rewriter.new_name(name)
         if self.recipe.dtype == "bf16":
             self.sources[name] = (result,)
             return [Node("Cast", reader.name, (name,), (result,), {"to": "bfloat16"})]
         if self.recipe.ranges is None:
-            self.sources[name] = (result, wiring.new_name(name), wiring.new_name(name))
+            self.sources[name] = (result, rewriter.new_name(name), rewriter.new_name(name))
             return [Node("DynamicQuantizeLinear", reader.name, (name,), self.sources[name], {})]
         low, high = self.recipe.ranges[name]
         low, high = min(low, 0), max(high, 0)
         scale = np.array(max((high - low) / 255, 1e-17), F32)
         parameters = (
-            wiring.new_constant("scale", scale),
-            wiring.new_constant("zero", np.array(np.rint(-low / scale), np.uint8)),
+            rewriter.new_constant("scale", scale),
+            rewriter.new_constant("zero", np.array(np.rint(-low / scale), np.uint8)),
         )
         self.sources[name] = (result, *parameters)
         return [Node(Q, reader.name, (name, *parameters), (result,), {})]
 
-    def layer(self, wiring: Wiring, node: Node) -> list[Node]:
+    def layer(self, rewriter: Rewriter, node: Node) -> list[Node]:
         source, name, bias = self.sources[node.inputs[0]], node.inputs[1], node.input(2)
-        values = wiring.values.known[name]
+        values = rewriter.values.known[name]
         if self.recipe.dtype == "bf16":
-            sums = wiring.new_name(node.outputs[0]) if bias else node.outputs[0]
-            layer = Node(f"{node.op}Sums", node.name, (*source, _in_bfloat(wiring, name)), (sums,), node.attributes)
-            return [layer, *integer_layers.with_bias(wiring, node, sums, bias, values.ndim)]
+            sums = rewriter.new_name(node.outputs[0]) if bias else node.outputs[0]
+            layer = Node(f"{node.op}Sums", node.name, (*source, _in_bfloat(rewriter, name)), (sums,), node.attributes)
+            return [layer, *integer_layers.with_bias(rewriter, node, sums, bias, values.ndim)]
         if name not in self.weights:
             is_depthwise = values.ndim > 2 and values.shape[1] == 1  # its kernel takes one pass at any range
             narrow, scales, _ = precision.convert(
@@ -164,24 +164,24 @@ class _Narrowing:
             )
             assert scales is not None
             self.weights[name] = integer_layers.ByteWeight(
-                wiring.new_constant(name, narrow), None, np.array(scales.scale, F32)
+                rewriter.new_constant(name, narrow), None, np.array(scales.scale, F32)
             )
-        return integer_layers.scaled_layer(wiring, node, source, self.weights[name], bias)
+        return integer_layers.scaled_layer(rewriter, node, source, self.weights[name], bias)
 
-    def table(self, wiring: Wiring, node: Node) -> list[Node] | None:
+    def table(self, rewriter: Rewriter, node: Node) -> list[Node] | None:
         """Keep an embedding's table in bfloat16, and widen the rows that are taken."""
-        values = wiring.values.known.get(node.inputs[0])
+        values = rewriter.values.known.get(node.inputs[0])
         if values is None or values.dtype != F32 or values.size < _LARGE_TABLE:
             return None
-        rows = wiring.new_name(node.outputs[0])
+        rows = rewriter.new_name(node.outputs[0])
         return [
-            quantized.with_first(node, _in_bfloat(wiring, node.inputs[0]), rows),
+            quantized.with_first(node, _in_bfloat(rewriter, node.inputs[0]), rows),
             Node("Cast", node.name, (rows,), node.outputs, {"to": F32.name}),
         ]
 
 
-def _in_bfloat(wiring: Wiring, name: str) -> str:
+def _in_bfloat(rewriter: Rewriter, name: str) -> str:
     def convert(values: Array) -> Array:
         return precision.convert(name, values, DataType.bf16, None, False)[0]
 
-    return wiring.derived(name, "bfloat16", convert)
+    return rewriter.derived(name, "bfloat16", convert)

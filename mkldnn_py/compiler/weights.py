@@ -5,7 +5,7 @@ from typing import Any
 
 from mkldnn_py.artifact import manifest, writer
 from mkldnn_py.compiler.passes import winograd
-from mkldnn_py.compiler.passes.rewriting import Wiring, wiring_of
+from mkldnn_py.compiler.passes.rewriting import Rewriter, rewriter_for
 from mkldnn_py.engine.layouts import is_depthwise_of_bytes, panel_layout, winograd_layout
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir.model import Blueprint, Node, pruned
@@ -42,22 +42,24 @@ def with_roles(blueprint: Blueprint) -> tuple[Blueprint, dict[str, Role]]:
     """Give each layer a weight of its own for each role, and return the roles by the names of those."""
     roles: dict[str, Role] = {}
     names: dict[tuple[str, Role], str] = {}
-    wiring = wiring_of(blueprint)
+    rewriter = rewriter_for(blueprint)
     values = dict(blueprint.constants)
 
-    def rule(wiring: Wiring, node: Node) -> list[Node] | None:
+    def rule(rewriter: Rewriter, node: Node) -> list[Node] | None:
         role = _role_of(node, values.get(node.inputs[1])) if node.op in _LAYERS else None
         if role is None:
             return None
         old = node.inputs[1]
         key = old, role._replace(padding=())
         if key not in names:
-            names[key] = old if wiring.readers[old] == 1 or isinstance(values[old], Tensor) else wiring.new_name(old)
+            names[key] = (
+                old if rewriter.readers[old] == 1 or isinstance(values[old], Tensor) else rewriter.new_name(old)
+            )
             values[names[key]], roles[names[key]] = values[old], role
         return [node._replace(inputs=(node.inputs[0], names[key], *node.inputs[2:]))]
 
-    wiring.rewrite(rule)
-    return pruned(blueprint._replace(nodes=wiring.nodes, constants=values)), roles
+    rewriter.rewrite(rule)
+    return pruned(blueprint._replace(nodes=rewriter.nodes, constants=values)), roles
 
 
 def _record(value: Any, role: Role | None) -> Record:

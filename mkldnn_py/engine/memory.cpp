@@ -64,10 +64,10 @@ size_t find_run(const Chunk &chunk, size_t count) {
     while (unit < kUnits && unit - start < count) {
         const size_t bit = unit % 64;
         const uint64_t rest = chunk.used[unit / 64] >> bit;
-        if (rest & 1)
-            start = unit += ~rest ? __builtin_ctzll(~rest) : 64;
-        else
-            unit += rest ? __builtin_ctzll(rest) : 64 - bit;
+        const bool is_used = rest & 1;
+        const uint64_t unlike = is_used ? ~rest : rest;
+        unit += unlike ? __builtin_ctzll(unlike) : 64 - bit;
+        if (is_used) start = unit;
     }
     return unit - start >= count ? start : kUnits;
 }
@@ -85,8 +85,10 @@ void evict_longest_idle() {
     for (Chunk &chunk : chunks)
         for (size_t page = 0; page < kPages; ++page) {
             const bool is_idle = chunk.resident[page] && !chunk.used[page];
-            if (is_idle && (!oldest || chunk.idle_since[page] < oldest->idle_since[oldest_page]))
-                oldest = &chunk, oldest_page = page;
+            if (is_idle && (!oldest || chunk.idle_since[page] < oldest->idle_since[oldest_page])) {
+                oldest = &chunk;
+                oldest_page = page;
+            }
         }
     evict(*oldest, oldest_page);
 }

@@ -37,7 +37,8 @@ Frame::Frame(const Program &program) : bases(program.argument_count), program_(p
     for (const Step &step : program.steps) {
         for_step(step, [&] {
             Settings settings(step.settings);
-            operators_.push_back(step.source ? step.source->make() : Registration::make(step.name, *program.kernels, settings));
+            operators_.push_back(step.source ? step.source->make()
+                                             : Registration::make(step.name, *program.kernels, settings));
             for (const Place &place : step.places) require(is_within(place.base, bases.size()), "arguments that exist");
         });
         arguments_.resize(std::max(arguments_.size(), step.places.size()));

@@ -7,7 +7,8 @@
 
 namespace engine {
 
-// The bases are the workspace, and then the caller's arrays. Those from the program's `argument_count` on are constants.
+// The bases are the workspace, and then the caller's arrays. Those from the program's `argument_count` on are
+// constants.
 struct Place {
     int base;
     int64_t offset;

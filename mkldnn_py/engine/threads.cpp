@@ -14,7 +14,8 @@ thread_local int largest_team = 1;  // that this thread has had room for
 
 // A child would wait for ever on its parent's workers, so they end before a fork, and start again on demand.
 // The OpenMP that torch 2.6 loads cannot end them. There the child does without.
-const auto pause_workers = reinterpret_cast<int (*)(omp_pause_resource_t)>(dlsym(RTLD_DEFAULT, "omp_pause_resource_all"));
+const auto pause_workers =
+    reinterpret_cast<int (*)(omp_pause_resource_t)>(dlsym(RTLD_DEFAULT, "omp_pause_resource_all"));
 
 void end_workers() {
     largest_team = 1;
@@ -55,7 +56,8 @@ void run(const Job &job, Team team) {
 size_t missing_room(Team team) {
     if (team.threads <= largest_team) return 0;
     const size_t bytes = (team.threads - largest_team + 1) * stack_bytes();
-    void *const probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *const probe =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (probe == MAP_FAILED) return bytes;
     munmap(probe, bytes);
     largest_team = team.threads;

@@ -44,7 +44,9 @@ struct Job {
 // Returns a job that calls work(seat, items), which must outlive it.
 template <class Work>
 Job job_of(int64_t items, int threads, const Work &work) {
-    const auto call = [](const void *context, int seat, Items &own) { (*static_cast<const Work *>(context))(seat, own); };
+    const auto call = [](const void *context, int seat, Items &own) {
+        (*static_cast<const Work *>(context))(seat, own);
+    };
     return {items, threads, call, &work};
 }
 

@@ -36,7 +36,7 @@ def _call_mistake(op: str, present: tuple[bool, ...], attributes: tuple[str, ...
     return None
 
 
-def wiring_mistakes(blueprint: Blueprint) -> Iterator[str]:
+def dataflow_mistakes(blueprint: Blueprint) -> Iterator[str]:
     """Yield what is wrong with the way in which values are made and read."""
     made: set[str] = set()
     sources = Node("", "", (), (*[port.name for port in blueprint.inputs], *blueprint.constants), {})
@@ -62,13 +62,13 @@ def deciding_inputs(blueprint: Blueprint) -> tuple[set[str], list[Node]]:
     settings = {port.name for port in blueprint.inputs if is_setting(port)}
     from_data, refused = {port.name for port in blueprint.inputs} - settings, []
     for node in blueprint.nodes:
-        if any(node.input(position) in from_data for position in OPS[node.op].decisive):
+        if any(node.input(position) in from_data for position in OPS[node.op].shaping):
             refused.append(node)
         if not from_data.isdisjoint(_read_for_values(node)):
             from_data.update(filter(None, node.outputs))
     deciding: set[str] = set()
     for node in reversed(blueprint.nodes):
-        deciding.update(filter(None, map(node.input, OPS[node.op].decisive)))
+        deciding.update(filter(None, map(node.input, OPS[node.op].shaping)))
         if not deciding.isdisjoint(node.outputs):
             deciding.update(_read_for_values(node))
     return settings & deciding, refused

@@ -16,11 +16,11 @@ from mkldnn_py.values.dtypes import Array
 
 
 def forms_of(op: str, inputs: Sequence[Array | None], attributes: Mapping[str, Any]) -> Sequence[Array]:
-    """Return phantoms of the results of an op. All but its decisive inputs may be phantoms."""
+    """Return phantoms of the results of an op. All but its shaping inputs may be phantoms."""
     operation = OPS[op]
     if operation.form is not None:
         return _several(operation.form(*inputs, **attributes))
-    hollow = [x if x is None or k in operation.decisive else phantom(x.shape, x.dtype) for k, x in enumerate(inputs)]
+    hollow = [x if x is None or k in operation.shaping else phantom(x.shape, x.dtype) for k, x in enumerate(inputs)]
     return _several(operation.meaning(*hollow, **attributes))
 
 
@@ -71,7 +71,7 @@ class Values:
         unknown = [k for k, name in enumerate(node.inputs) if name and name not in self.known]
         try:
             require(
-                set(unknown).isdisjoint(operation.decisive),
+                set(unknown).isdisjoint(operation.shaping),
                 "sizes that follow from small values, within the limit of folding",
             )
             forms = forms_of(node.op, inputs, node.attributes)[: len(node.outputs)]

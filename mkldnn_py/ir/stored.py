@@ -57,7 +57,7 @@ def read(artifact: Artifact, *, with_constants: bool = True) -> Blueprint:
 def checked(data: dict[str, Any], constants: dict[str, Any]) -> Blueprint:
     """Return the blueprint that parsed JSON describes, or raise what is wrong with it."""
     blueprint = _from_json(data, constants)
-    for mistake in checks.wiring_mistakes(blueprint):
+    for mistake in checks.dataflow_mistakes(blueprint):
         raise ArgumentError(mistake)
     for node in checks.deciding_inputs(blueprint)[1]:
         raise ArgumentError(f"the shapes of {node} depend on values")

@@ -50,7 +50,8 @@ private:
         void run(engine::Task &task) const override {
             for (size_t index = 0; index < handles_.size(); ++index) {
                 const bool is_scratch = handles_[index].arg == DNNL_ARG_SCRATCHPAD;
-                dnnl_memory_set_data_handle(handles_[index].memory, is_scratch ? task.shared_scratch : task.arguments[index]);
+                dnnl_memory_set_data_handle(handles_[index].memory,
+                                            is_scratch ? task.shared_scratch : task.arguments[index]);
             }
             const int saved_threads = omp_get_max_threads();
             const int saved_dynamic = omp_get_dynamic();
@@ -65,13 +66,15 @@ private:
         void create_handles() {
             for (const Argument &argument : launcher_.arguments) {
                 handles_.push_back({argument.name, nullptr});
-                if (dnnl_memory_create(&handles_.back().memory, argument.desc, launcher_.cpu, nullptr)) throw std::bad_alloc();
+                if (dnnl_memory_create(&handles_.back().memory, argument.desc, launcher_.cpu, nullptr))
+                    throw std::bad_alloc();
             }
             if (dnnl_stream_create(&stream_, launcher_.cpu, dnnl_stream_default_flags)) throw std::bad_alloc();
         }
 
         engine::Failure execute() const try {
-            const dnnl_status_t status = dnnl_primitive_execute(launcher_.primitive, stream_, int(handles_.size()), handles_.data());
+            const dnnl_status_t status =
+                dnnl_primitive_execute(launcher_.primitive, stream_, int(handles_.size()), handles_.data());
             if (status == dnnl_out_of_memory) return engine::Failure::kOutOfMemory;
             if (status != dnnl_success) return engine::Failure::kKernelFailed;
             launcher_.has_run = true;

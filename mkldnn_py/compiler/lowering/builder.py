@@ -55,7 +55,7 @@ class StepBuilder:
         """Add what an op needs to give results like `forms`, and return those."""
         if not any(form.size for form in forms):
             return [self.new(dense(form.shape), form.dtype) for form in forms]
-        data = [x for k, x in enumerate(inputs) if x is not None and k not in OPS[op].decisive]
+        data = [x for k, x in enumerate(inputs) if x is not None and k not in OPS[op].shaping]
         usual = all(x.ndim <= MOST_AXES and (0 not in x.shape or op == "Concat") for x in (*data, *forms))
         results = None
         if op in self._rules and usual:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mkldnn_py.compiler.passes.rewriting import Wiring, either_order
+from mkldnn_py.compiler.passes.rewriting import Rewriter, either_order
 from mkldnn_py.ir.model import Node, activation_node
 from mkldnn_py.values.post_op import PostOp
 
@@ -28,19 +28,19 @@ def _near(value: float | None, wanted: float) -> bool:
 class _Reader:
     """Reads sums and products, and remembers how many axes the constants in them have."""
 
-    def __init__(self, wiring: Wiring) -> None:
-        self.wiring, self.rank = wiring, 0
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter, self.rank = rewriter, 0
 
     def number(self, name: str) -> float | None:
-        if (value := self.wiring.number(name)) is not None:
-            self.rank = max(self.rank, self.wiring.values.known[name].ndim)
+        if (value := self.rewriter.number(name)) is not None:
+            self.rank = max(self.rank, self.rewriter.values.known[name].ndim)
         return value
 
     def product(self, name: str, depth: int = _MOST_FACTORS) -> tuple[float, list[str]]:
         """Return a value as a coefficient and factors."""
         if (value := self.number(name)) is not None:
             return value, []
-        node = self.wiring.private_maker(name, "Mul", "Div", "Pow") if depth else None
+        node = self.rewriter.private_maker(name, "Mul", "Div", "Pow") if depth else None
         return (1.0, [name]) if node is None else self.product_of(node, depth - 1)
 
     def product_of(self, node: Node, depth: int = _MOST_FACTORS) -> tuple[float, list[str]]:
@@ -54,7 +54,7 @@ class _Reader:
 
     def plus(self, name: str, constant: float) -> str | None:
         """Return what `constant` is added to, to make `name`."""
-        node = self.wiring.maker(name, "Add")
+        node = self.rewriter.maker(name, "Add")
         return next((x for x, other in either_order(node) if self.number(other) == constant), None) if node else None
 
     def scaled(self, name: str) -> tuple[float, str]:
@@ -65,7 +65,7 @@ class _Reader:
     def cubic_input(self, name: str) -> str | None:
         """Return the x for which `name` is the argument of tanh in GELU's approximation."""
         coefficient, total = self.scaled(name)
-        node = self.wiring.maker(total, "Add") if _near(coefficient, math.sqrt(2 / math.pi)) else None
+        node = self.rewriter.maker(total, "Add") if _near(coefficient, math.sqrt(2 / math.pi)) else None
         for x, cube in either_order(node) if node else ():
             coefficient, factors = self.product(cube)
             if _near(coefficient, 0.044715) and factors == [x] * 3:
@@ -74,43 +74,43 @@ class _Reader:
 
     def ramp_input(self, name: str) -> str | None:
         """Return the x for which `name` is ``clip(x + 3, 0, 6)``."""
-        found = self.wiring.activation_input(name, "clip")
+        found = self.rewriter.activation_input(name, "clip")
         return self.plus(found[0], 3) if found and found[1:] == (0, 6) else None
 
     def gate(self, name: str) -> Gate | None:
-        wiring = self.wiring
-        if found := wiring.activation_input(name, "sigmoid"):
+        rewriter = self.rewriter
+        if found := rewriter.activation_input(name, "sigmoid"):
             slope, x = self.scaled(found[0])
             return Gate(x, PostOp("swish", slope))
-        if found := wiring.activation_input(name, "hardsigmoid"):
+        if found := rewriter.activation_input(name, "hardsigmoid"):
             return Gate(found[0], PostOp("hardswish", *found[1:]))
-        if (found := wiring.activation_input(name, "tanh")) and (
-            found := wiring.activation_input(found[0], "soft_relu")
+        if (found := rewriter.activation_input(name, "tanh")) and (
+            found := rewriter.activation_input(found[0], "soft_relu")
         ):
             return Gate(found[0], PostOp("mish")) if found[1] == 1 else None
         if ramp := self.ramp_input(name):
             return Gate(ramp, PostOp("hardswish", 1 / 6, 0.5), 1 / 6)
         inner = self.plus(name, 1) or ""
-        if node := wiring.maker(inner, "Erf"):
+        if node := rewriter.maker(inner, "Erf"):
             slope, x = self.scaled(node.inputs[0])
             return Gate(x, PostOp("gelu_erf"), 0.5) if _near(slope, math.sqrt(0.5)) else None
-        if (found := wiring.activation_input(inner, "tanh")) and (cubed := self.cubic_input(found[0])):
+        if (found := rewriter.activation_input(inner, "tanh")) and (cubed := self.cubic_input(found[0])):
             return Gate(cubed, PostOp("gelu_tanh"), 0.5)
         return None
 
 
-def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
+def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Replace a Clip with constant bounds, or the last product of an activation, by that activation."""
     if node.op == "Clip":
         low, high = (
-            wiring.number(name) if (name := node.input(k)) else default
+            rewriter.number(name) if (name := node.input(k)) else default
             for k, default in ((1, -math.inf), (2, math.inf))
         )
         is_range = low is not None and high is not None and low <= high and any(node.inputs[1:])
         return [activation_node(node, node.inputs[0], PostOp("clip", low, high))] if is_range else None  # type: ignore[arg-type]
     if node.op not in ("Mul", "Div"):
         return None
-    reader = _Reader(wiring)
+    reader = _Reader(rewriter)
     coefficient, factors = reader.product_of(node)
     found = None
     if len(factors) == 1 and _near(coefficient, 1 / 6) and (x := reader.ramp_input(factors[0])):
@@ -123,7 +123,7 @@ def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
     if not reader.rank:
         return [activation_node(node, *found)]
     # The constants would have added axes to an input that has fewer.
-    inner, ones = wiring.new_name(node.outputs[0]), wiring.new_constant("ones", np.ones(reader.rank, np.int64))
+    inner, ones = rewriter.new_name(node.outputs[0]), rewriter.new_constant("ones", np.ones(reader.rank, np.int64))
     return [
         activation_node(node._replace(outputs=(inner,)), *found),
         Node("Expand", node.name, (inner, ones), node.outputs, {}),

@@ -4,28 +4,28 @@ import math
 
 import numpy as np
 
-from mkldnn_py.compiler.passes.rewriting import Wiring, either_order
+from mkldnn_py.compiler.passes.rewriting import Rewriter, either_order
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.operation import F32
 
 
-def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
+def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Replace the second product by an Attend."""
-    forms = wiring.values.forms
+    forms = rewriter.values.forms
     if node.op != "MatMul" or forms[node.outputs[0]].dtype != F32:
         return None
-    guarded = _without_nan_guard(wiring, node.inputs[0])
-    softmax = wiring.maker(guarded, "Softmax") if guarded else wiring.private_maker(node.inputs[0], "Softmax")
+    guarded = _without_nan_guard(rewriter, node.inputs[0])
+    softmax = rewriter.maker(guarded, "Softmax") if guarded else rewriter.private_maker(node.inputs[0], "Softmax")
     if softmax is None or (softmax.attributes.get("axis", -1) + 1) % forms[softmax.inputs[0]].ndim:
         return None
-    for masked, mask, made in _maskings(wiring, softmax.inputs[0]):
-        scale, scores = _unscaled(wiring, masked)
-        product = wiring.private_maker(scores, "MatMul")
+    for masked, mask, made in _maskings(rewriter, softmax.inputs[0]):
+        scale, scores = _unscaled(rewriter, masked)
+        product = rewriter.private_maker(scores, "MatMul")
         if product is None or forms[scores].shape != forms[softmax.inputs[0]].shape:
             continue
-        (query_scale, query), (key_scale, keys) = (_unscaled(wiring, name) for name in product.inputs)
+        (query_scale, query), (key_scale, keys) = (_unscaled(rewriter, name) for name in product.inputs)
         if min(forms[name].ndim for name in (query, keys, node.inputs[1])) >= 2:
-            left = [each for each in made if not wiring.values.infer(each)]
+            left = [each for each in made if not rewriter.values.infer(each)]
             attributes = {
                 "scale": scale * query_scale * key_scale,
                 "mask_replaces": bool(made),
@@ -35,35 +35,40 @@ def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
     return None
 
 
-def _without_nan_guard(wiring: Wiring, name: str) -> str | None:
+def _without_nan_guard(rewriter: Rewriter, name: str) -> str | None:
     """Return the p of ``Where(IsNaN(p), 0, p)``, by which torch gives zeros for a query that sees no key."""
-    where = wiring.private_maker(name, "Where")
-    test = where and wiring.private_maker(where.inputs[0], "IsNaN")
-    if where and test and test.inputs[0] == where.inputs[2] and wiring.number(where.inputs[1]) == 0:
-        same_shape = wiring.values.forms[name].shape == wiring.values.forms[test.inputs[0]].shape
-        return test.inputs[0] if same_shape and wiring.readers[test.inputs[0]] == 2 else None
+    where = rewriter.private_maker(name, "Where")
+    test = where and rewriter.private_maker(where.inputs[0], "IsNaN")
+    if where and test and test.inputs[0] == where.inputs[2] and rewriter.number(where.inputs[1]) == 0:
+        same_shape = rewriter.values.forms[name].shape == rewriter.values.forms[test.inputs[0]].shape
+        return test.inputs[0] if same_shape and rewriter.readers[test.inputs[0]] == 2 else None
     return None
 
 
-def _maskings(wiring: Wiring, name: str) -> list[tuple[str, str, list[Node]]]:
+def _maskings(rewriter: Rewriter, name: str) -> list[tuple[str, str, list[Node]]]:
     """Return the ways to see `name` as scores and a mask. One that replaces scores comes with its node."""
-    node = wiring.private_maker(name, "Add", "Where")
+    node = rewriter.private_maker(name, "Add", "Where")
     if node is None:
         return [(name, "", [])]
     if node.op == "Add":
         return [(scores, mask, []) for scores, mask in either_order(node)]
     for kept, filled in ((1, 2), (2, 1)):
-        if wiring.number(node.inputs[filled]):
-            inputs, mask = list(node.inputs), wiring.new_name(name)
-            inputs[kept] = wiring.new_constant("zero", np.zeros((), F32))
+        if rewriter.number(node.inputs[filled]):
+            inputs, mask = list(node.inputs), rewriter.new_name(name)
+            inputs[kept] = rewriter.new_constant("zero", np.zeros((), F32))
             return [(node.inputs[kept], mask, [node._replace(inputs=tuple(inputs), outputs=(mask,))])]
     return []
 
 
-def _unscaled(wiring: Wiring, name: str) -> tuple[float, str]:
+def _unscaled(rewriter: Rewriter, name: str) -> tuple[float, str]:
     """Return a value as a constant multiple of another of its shape."""
-    node, forms = wiring.private_maker(name, "Mul", "Div"), wiring.values.forms
+    node, forms = rewriter.private_maker(name, "Mul", "Div"), rewriter.values.forms
     for x, other in [] if node is None else either_order(node)[: 2 if node.op == "Mul" else 1]:
-        if node and (factor := wiring.number(other)) and math.isfinite(factor) and forms[x].shape == forms[name].shape:
+        if (
+            node
+            and (factor := rewriter.number(other))
+            and math.isfinite(factor)
+            and forms[x].shape == forms[name].shape
+        ):
             return factor if node.op == "Mul" else 1 / factor, x
     return 1.0, name

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mkldnn_py.compiler.passes.exactness import exact_values
-from mkldnn_py.compiler.passes.rewriting import Wiring, either_order
+from mkldnn_py.compiler.passes.rewriting import Rewriter, either_order
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.norms import EPSILON
 from mkldnn_py.ir.ops.operation import F32
@@ -13,19 +13,19 @@ from mkldnn_py.values.dtypes import Array
 LAYERS = ("Conv", "ConvTranspose", "Linear")
 
 
-def fold_all(wiring: Wiring) -> None:
+def fold_all(rewriter: Rewriter) -> None:
     """Fold each but those whose last bits matter, as those of a count that is then divided and compared."""
-    exact = exact_values(wiring.nodes, wiring.values.known)
-    wiring.rewrite(lambda wiring, node: None if node.outputs[0] in exact else _fold(wiring, node))
+    exact = exact_values(rewriter.nodes, rewriter.values.known)
+    rewriter.rewrite(lambda rewriter, node: None if node.outputs[0] in exact else _fold(rewriter, node))
 
 
-def _fold(wiring: Wiring, node: Node) -> list[Node] | None:
+def _fold(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Replace the scaling node by a copy of its layer that has other weights."""
     if node.op not in ("BatchNormalization", "Add", "Sub", "Mul", "Div"):
         return None
-    known = wiring.values.known
+    known = rewriter.values.known
     for source, other in either_order(node) if node.op in ("Add", "Mul") else [(node.inputs[0], node.inputs[1])]:
-        layer = wiring.private_maker(source, *LAYERS)
+        layer = rewriter.private_maker(source, *LAYERS)
         if layer is None or not all(
             name in known and known[name].dtype == F32 for name in (other, *filter(None, layer.inputs[1:]))
         ):
@@ -38,7 +38,7 @@ def _fold(wiring: Wiring, node: Node) -> list[Node] | None:
         # A linear layer's result has at least its axis of channels, which is the last.
         rank, axis = (1, -1) if layer.op == "Linear" else (weight.ndim, 1 - weight.ndim)
         found = (
-            _of_batch_norm(wiring, node, channels, rank)
+            _of_batch_norm(rewriter, node, channels, rank)
             if len(node.inputs) > 2
             else _of_arithmetic(node.op, known[other], channels, rank, axis)
         )
@@ -49,17 +49,17 @@ def _fold(wiring: Wiring, node: Node) -> list[Node] | None:
             weight_name, new_bias = layer.inputs[1], (shift + (0 if bias is None else bias)).astype(F32)
         else:
             new_weight, new_bias = batch_norm.fold(weight, bias, scale, shift, groups, transposed)
-            if not np.isfinite(new_weight).all() or wiring.readers[layer.inputs[1]] > 1:
+            if not np.isfinite(new_weight).all() or rewriter.readers[layer.inputs[1]] > 1:
                 continue
-            weight_name = wiring.new_constant(layer.inputs[1], new_weight)
+            weight_name = rewriter.new_constant(layer.inputs[1], new_weight)
         if np.isfinite(new_bias).all():
-            inputs = (layer.inputs[0], weight_name, wiring.new_constant(f"{layer.name}.bias", new_bias))
+            inputs = (layer.inputs[0], weight_name, rewriter.new_constant(f"{layer.name}.bias", new_bias))
             return [layer._replace(inputs=inputs, outputs=node.outputs)]
     return None
 
 
-def _of_batch_norm(wiring: Wiring, node: Node, channels: int, rank: int) -> tuple[Array, Array] | None:
-    statistics = [wiring.values.known.get(name) for name in node.inputs[1:]]
+def _of_batch_norm(rewriter: Rewriter, node: Node, channels: int, rank: int) -> tuple[Array, Array] | None:
+    statistics = [rewriter.values.known.get(name) for name in node.inputs[1:]]
     if rank < 2 or node.attributes.get("training_mode") or len(node.outputs) > 1:
         return None
     if any(values is None or values.shape != (channels,) for values in statistics):

@@ -3,16 +3,16 @@
 import contextlib
 from collections.abc import Callable, Hashable
 
-from mkldnn_py.compiler.passes.rewriting import Wiring
+from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir.model import Node
 
 _COMPARED_BYTES = 4096
 
 
-def fold(wiring: Wiring, node: Node) -> list[Node] | str | None:
+def fold(rewriter: Rewriter, node: Node) -> list[Node] | str | None:
     """Replace a node by its results, if all its inputs are constant and those are within the limit of size."""
-    known = wiring.values.known
+    known = rewriter.values.known
     if node.op == "Identity":
         return node.inputs[0]
     if node.op == "If" and node.inputs[0] in known and known[node.inputs[0]].size == 1:
@@ -21,19 +21,19 @@ def fold(wiring: Wiring, node: Node) -> list[Node] | str | None:
         return [Node("Identity", node.name, (old,), (new,), {}) for old, new in pairs]
     if all(name in known for name in node.inputs if name):
         with contextlib.suppress(ArgumentError):  # it may lie in a branch that is never taken
-            if wiring.values.infer(node):
-                wiring.values.release_inputs(node, wiring.readers)
+            if rewriter.values.infer(node):
+                rewriter.values.release_inputs(node, rewriter.readers)
                 return []
     return None
 
 
-def deduplicator() -> Callable[[Wiring, Node], list[Node] | str | None]:
+def deduplicator() -> Callable[[Rewriter, Node], list[Node] | str | None]:
     """Return a rule that makes a node, or a small constant, the first of those that equal it."""
     firsts: dict[Hashable, str] = {}
 
-    def rule(wiring: Wiring, node: Node) -> list[Node] | str | None:
+    def rule(rewriter: Rewriter, node: Node) -> list[Node] | str | None:
         def first_equal(name: str) -> str:
-            value = wiring.values.known.get(name)
+            value = rewriter.values.known.get(name)
             if value is None or value.nbytes > _COMPARED_BYTES:
                 return name
             return firsts.setdefault((value.dtype, value.shape, value.tobytes()), name)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py.compiler.passes.rewriting import wiring_of
+from mkldnn_py.compiler.passes.rewriting import rewriter_for
 from mkldnn_py.ir.model import Blueprint, Node
 from mkldnn_py.ir.ops.operation import F32
 
@@ -20,13 +20,13 @@ def widened(blueprint: Blueprint) -> Blueprint:
     halves = {name: value for name, value in blueprint.constants.items() if value.dtype.name in _HALVES}
     if not any(value.ndim > 1 for value in halves.values()):
         return blueprint
-    wiring = wiring_of(blueprint)
-    wide = {port.name: wiring.new_name(port.name) for port in blueprint.inputs if port.dtype.name in _HALVES}
+    rewriter = rewriter_for(blueprint)
+    wide = {port.name: rewriter.new_name(port.name) for port in blueprint.inputs if port.dtype.name in _HALVES}
     nodes = [_cast(name, name, new, F32) for name, new in wide.items()]
     for node in blueprint.nodes:
         node = node._replace(inputs=tuple(wide.get(name, name) for name in node.inputs))
         if node.op == "Cast" and node.attributes["to"] in _HALVES:  # it still rounds, and overflows
-            rounded = wiring.new_name(node.outputs[0])
+            rounded = rewriter.new_name(node.outputs[0])
             nodes += [node._replace(outputs=(rounded,)), _cast(node.name, rounded, node.outputs[0], F32)]
         else:
             types = {key: F32.name for key in ("dtype", "output_dtype") if node.attributes.get(key) in _HALVES}
@@ -34,7 +34,7 @@ def widened(blueprint: Blueprint) -> Blueprint:
     results = list(blueprint.results)
     for index, (port, name) in enumerate(zip(blueprint.outputs, blueprint.results, strict=True)):
         if port.dtype.name in _HALVES:
-            results[index] = wiring.new_name(name)
+            results[index] = rewriter.new_name(name)
             nodes.append(_cast(port.name, wide.get(name, name), results[index], port.dtype))
     constants = blueprint.constants | {name: np.asarray(value).astype(F32) for name, value in halves.items()}
     return blueprint._replace(nodes=nodes, results=tuple(results), constants=constants)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mkldnn_py.compiler.passes import constants
 from mkldnn_py.compiler.passes.affine import affine_of
-from mkldnn_py.compiler.passes.rewriting import Wiring
+from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.operation import F32, per_channel
 from mkldnn_py.ir.ops.quantized import BYTES, DQ, S8, U8
@@ -21,10 +21,10 @@ class ByteWeight(NamedTuple):
     scale: Array | None = None
 
 
-def fold_but_weights(wiring: Wiring, node: Node) -> list[Node] | str | None:
+def fold_but_weights(rewriter: Rewriter, node: Node) -> list[Node] | str | None:
     """Fold constants, but leave 8-bit weights quantized."""
-    values = wiring.values.known.get(node.inputs[0]) if node.op == DQ else None
-    return None if values is not None and values.dtype in BYTES and values.ndim > 1 else constants.fold(wiring, node)
+    values = rewriter.values.known.get(node.inputs[0]) if node.op == DQ else None
+    return None if values is not None and values.dtype in BYTES and values.ndim > 1 else constants.fold(rewriter, node)
 
 
 def _is_weight(values: Array | None, is_conv: bool) -> bool:
@@ -36,13 +36,13 @@ def _is_weight(values: Array | None, is_conv: bool) -> bool:
     )
 
 
-def _sums(wiring: Wiring, node: Node, x: str, x_zero: str, weight: ByteWeight, result: str) -> Node:
+def _sums(rewriter: Rewriter, node: Node, x: str, x_zero: str, weight: ByteWeight, result: str) -> Node:
     """Return the layer, with its weight in s8."""
-    name, values, zero = weight.name, wiring.values.known[weight.name], weight.zero
+    name, values, zero = weight.name, rewriter.values.known[weight.name], weight.zero
     if values.dtype == U8:
-        name = wiring.derived(name, "signed", lambda unsigned: (unsigned ^ np.uint8(128)).view(S8))
+        name = rewriter.derived(name, "signed", lambda unsigned: (unsigned ^ np.uint8(128)).view(S8))
         zero = (np.zeros(1, U8) if zero is None else zero).reshape(-1).view(S8) ^ np.int8(-128)
-    zeros = wiring.new_constant(f"{node.name}.zero", zero.reshape(-1)) if zero is not None and zero.any() else ""
+    zeros = rewriter.new_constant(f"{node.name}.zero", zero.reshape(-1)) if zero is not None and zero.any() else ""
     inputs = (x, name, x_zero, zeros)[: 4 if zeros else 3 if x_zero else 2]
     is_conv = values.ndim > 2
     return Node(
@@ -50,42 +50,42 @@ def _sums(wiring: Wiring, node: Node, x: str, x_zero: str, weight: ByteWeight, r
     )
 
 
-def scaled_layer(wiring: Wiring, node: Node, source: tuple[str, ...], weight: ByteWeight, bias: str) -> list[Node]:
+def scaled_layer(rewriter: Rewriter, node: Node, source: tuple[str, ...], weight: ByteWeight, bias: str) -> list[Node]:
     """Return the nodes that give the floats of `node` from its `source`: bytes, their scale and their zero point."""
     assert weight.scale is not None
-    known, (x, x_scale, x_zero) = wiring.values.known, source
+    known, (x, x_scale, x_zero) = rewriter.values.known, source
     rank = known[weight.name].ndim
-    sums, floats, scaled, scale = (wiring.new_name(node.outputs[0]) for _ in range(4))
+    sums, floats, scaled, scale = (rewriter.new_name(node.outputs[0]) for _ in range(4))
     factors = per_channel(weight.scale, rank) if weight.scale.size > 1 else weight.scale.reshape(())
     nodes = [
-        _sums(wiring, node, x, x_zero, weight, sums),
+        _sums(rewriter, node, x, x_zero, weight, sums),
         Node("Cast", node.name, (sums,), (floats,), {"to": F32.name}),
     ]
     if x_scale in known:
-        scale = wiring.new_constant(f"{node.name}.scale", np.asarray(factors * known[x_scale].reshape(())))
+        scale = rewriter.new_constant(f"{node.name}.scale", np.asarray(factors * known[x_scale].reshape(())))
     else:
         nodes.insert(
-            0, Node("Mul", node.name, (x_scale, wiring.new_constant(f"{node.name}.scale", factors)), (scale,), {})
+            0, Node("Mul", node.name, (x_scale, rewriter.new_constant(f"{node.name}.scale", factors)), (scale,), {})
         )
     nodes.append(Node("Mul", node.name, (floats, scale), (scaled,) if bias else node.outputs, {}))
-    return [*nodes, *with_bias(wiring, node, scaled, bias, rank)]
+    return [*nodes, *with_bias(rewriter, node, scaled, bias, rank)]
 
 
-def with_bias(wiring: Wiring, node: Node, x: str, bias: str, rank: int) -> list[Node]:
+def with_bias(rewriter: Rewriter, node: Node, x: str, bias: str, rank: int) -> list[Node]:
     """Return the node, if there is a `bias`, that adds it to `x` to give the result of `node`."""
     if bias and rank > 2:
-        bias = wiring.new_constant(bias, per_channel(wiring.values.known[bias], rank))
+        bias = rewriter.new_constant(bias, per_channel(rewriter.values.known[bias], rank))
     return [Node("Add", node.name, (x, bias), node.outputs, {})] if bias else []
 
 
-def _dequantized_weight(wiring: Wiring, node: Node) -> ByteWeight | None:
+def _dequantized_weight(rewriter: Rewriter, node: Node) -> ByteWeight | None:
     """Return the constant bytes that the second input of a float layer is made of."""
-    known, is_conv = wiring.values.known, node.op == "Conv"
+    known, is_conv = rewriter.values.known, node.op == "Conv"
     name, is_swapped = node.inputs[1], not is_conv and not node.attributes.get("transB")
-    transpose = None if is_conv else wiring.maker(name, "Transpose")
+    transpose = None if is_conv else rewriter.maker(name, "Transpose")
     if transpose is not None and tuple(transpose.attributes.get("perm", (1, 0))) == (1, 0):
         name, is_swapped = transpose.inputs[0], not is_swapped
-    maker = wiring.maker(name, DQ)
+    maker = rewriter.maker(name, DQ)
     if maker is None or not all(name in known for name in maker.inputs if name) or maker.attributes.get("block_size"):
         return None
     values, scale, zero = known[maker.inputs[0]], known[maker.inputs[1]], known.get(maker.input(2))
@@ -97,27 +97,27 @@ def _dequantized_weight(wiring: Wiring, node: Node) -> ByteWeight | None:
         zero is not None and (zero.dtype != values.dtype or zero.size not in (1, scale.size))
     ):
         return None
-    return ByteWeight(wiring.transposed(maker.inputs[0]) if is_swapped else maker.inputs[0], zero, scale)
+    return ByteWeight(rewriter.transposed(maker.inputs[0]) if is_swapped else maker.inputs[0], zero, scale)
 
 
-def _of_float_layer(wiring: Wiring, node: Node) -> list[Node] | None:
-    source, given, bias = wiring.maker(node.inputs[0], DQ), node.attributes, node.input(2)
+def _of_float_layer(rewriter: Rewriter, node: Node) -> list[Node] | None:
+    source, given, bias = rewriter.maker(node.inputs[0], DQ), node.attributes, node.input(2)
     is_plain = not given.get("transA") and given.get("alpha", 1.0) == 1 and (not bias or given.get("beta", 1.0) == 1)
-    if source is None or not is_plain or affine_of(wiring, source) is None:
+    if source is None or not is_plain or affine_of(rewriter, source) is None:
         return None
-    weight, known = _dequantized_weight(wiring, node), wiring.values.known
+    weight, known = _dequantized_weight(rewriter, node), rewriter.values.known
     if weight is None or (bias and (bias not in known or known[bias].shape != known[weight.name].shape[:1])):
         return None
-    return scaled_layer(wiring, node, source.inputs, weight, bias)
+    return scaled_layer(rewriter, node, source.inputs, weight, bias)
 
 
-def _of_integer_op(wiring: Wiring, node: Node) -> list[Node] | None:
-    known, is_conv = wiring.values.known, node.op == "ConvInteger"
+def _of_integer_op(rewriter: Rewriter, node: Node) -> list[Node] | None:
+    known, is_conv = rewriter.values.known, node.op == "ConvInteger"
     x, name, x_zero, zero = map(node.input, range(4))
     is_single = (
         is_conv
         or not x_zero
-        or (known[x_zero].size == 1 if x_zero in known else wiring.makes(x_zero, "DynamicQuantizeLinear"))
+        or (known[x_zero].size == 1 if x_zero in known else rewriter.makes(x_zero, "DynamicQuantizeLinear"))
     )
     if (
         not _is_weight(known.get(name), is_conv)
@@ -125,12 +125,12 @@ def _of_integer_op(wiring: Wiring, node: Node) -> list[Node] | None:
         or (zero and (zero not in known or known[zero].dtype != known[name].dtype))
     ):
         return None
-    weight = ByteWeight(name if is_conv else wiring.transposed(name), known.get(zero))
-    return [_sums(wiring, node, x, x_zero, weight, node.outputs[0])]
+    weight = ByteWeight(name if is_conv else rewriter.transposed(name), known.get(zero))
+    return [_sums(rewriter, node, x, x_zero, weight, node.outputs[0])]
 
 
-def recognise(wiring: Wiring, node: Node) -> list[Node] | None:
+def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Replace an integer op, or a float one that reads dequantized bytes."""
     if node.op in ("ConvInteger", "MatMulInteger"):
-        return _of_integer_op(wiring, node)
-    return _of_float_layer(wiring, node) if node.op in ("Conv", "MatMul", "Gemm") else None
+        return _of_integer_op(rewriter, node)
+    return _of_float_layer(rewriter, node) if node.op in ("Conv", "MatMul", "Gemm") else None

@@ -1,12 +1,12 @@
 """Let a convolution do the padding that a Pad before it does."""
 
-from mkldnn_py.compiler.passes.rewriting import Wiring
+from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.ir.model import Node
 
 
-def absorb(wiring: Wiring, node: Node) -> list[Node] | None:
+def absorb(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Add constant zeros around the spatial axes to a convolution's own pads."""
-    pad, known = wiring.maker(node.inputs[0], "Pad") if node.op == "Conv" else None, wiring.values.known
+    pad, known = rewriter.maker(node.inputs[0], "Pad") if node.op == "Conv" else None, rewriter.values.known
     if (
         pad is None
         or pad.attributes.get("mode", "constant") != "constant"
@@ -15,7 +15,7 @@ def absorb(wiring: Wiring, node: Node) -> list[Node] | None:
     ):
         return None
     if node.attributes.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID") or (
-        pad.input(2) and wiring.number(pad.inputs[2]) != 0
+        pad.input(2) and rewriter.number(pad.inputs[2]) != 0
     ):
         return None
     sizes = known[pad.inputs[1]].reshape(-1).tolist()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mkldnn_py.compiler.passes.affine import unsigned_affine
-from mkldnn_py.compiler.passes.rewriting import Wiring, either_order
+from mkldnn_py.compiler.passes.rewriting import Rewriter, either_order
 from mkldnn_py.engine import epilogue
 from mkldnn_py.engine.layouts import is_depthwise_of_bytes
 from mkldnn_py.ir.model import Node
@@ -17,15 +17,19 @@ _ARITHMETIC = {"Add": "add", "Sum": "add", "Mul": "mul", "Sub": "sub", "Div": "d
 _MOST_STEPS = 12
 
 
-def fuse(wiring: Wiring, node: Node) -> list[Node] | None:
+def fuse(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Replace a node by its layer with one more step. The layer gains the attribute `post_ops`, and their operands."""
     if node.op in (Q, "Cast"):
-        return _with_conversion(wiring, node)
-    forms = wiring.values.forms
+        return _with_conversion(rewriter, node)
+    forms = rewriter.values.forms
     for source, operand in _choices(node):
         if (forms[source].shape, forms[source].dtype) == (forms[node.outputs[0]].shape, F32):
-            view = wiring.private_maker(source, "Reshape", "Transpose")
-            if fused := _behind_view(wiring, node, view, operand) if view else _in_layer(wiring, node, source, operand):
+            view = rewriter.private_maker(source, "Reshape", "Transpose")
+            if (
+                fused := _behind_view(rewriter, node, view, operand)
+                if view
+                else _in_layer(rewriter, node, source, operand)
+            ):
                 return fused
     return None
 
@@ -41,10 +45,10 @@ def _first_operand(layer: Node) -> int:
     return 4 if layer.op in NARROW else 3
 
 
-def _layer_of(wiring: Wiring, name: str) -> tuple[Node, Chain] | None:
+def _layer_of(rewriter: Rewriter, name: str) -> tuple[Node, Chain] | None:
     """Return the layer that makes a value for one reader alone, and the steps that it takes to give it."""
-    values, back = wiring.values, wiring.private_maker(name, DQ)
-    layer = wiring.private_maker(name if back is None else back.inputs[0], *FLOAT_LAYERS, *NARROW, "Scale")
+    values, back = rewriter.values, rewriter.private_maker(name, DQ)
+    layer = rewriter.private_maker(name if back is None else back.inputs[0], *FLOAT_LAYERS, *NARROW, "Scale")
     if layer is None:
         return None
     (x, weight), groups = layer.inputs[:2], layer.attributes.get("group", 1)
@@ -55,7 +59,7 @@ def _layer_of(wiring: Wiring, name: str) -> tuple[Node, Chain] | None:
         return None
     steps: tuple[PostOp, ...] = layer.attributes.get("post_ops", ())
     if back is not None:
-        affine = unsigned_affine(wiring, back)
+        affine = unsigned_affine(rewriter, back)
         if affine is None or steps[-1:] != (PostOp(epilogue.QUANTIZE, affine.scale, affine.zero),):
             return None
         steps = (*steps[:-1], steps[-1]._replace(name=epilogue.REQUANTIZE))
@@ -69,75 +73,75 @@ def _replaced(layer: Node, chain: Chain, node: Node) -> list[Node] | None:
     return [Node(layer.op, layer.name, inputs, node.outputs, {**layer.attributes, "post_ops": chain.post_ops})]
 
 
-def _in_layer(wiring: Wiring, node: Node, source: str, operand: str) -> list[Node] | None:
-    if (found := _layer_of(wiring, source)) is None:
+def _in_layer(rewriter: Rewriter, node: Node, source: str, operand: str) -> list[Node] | None:
+    if (found := _layer_of(rewriter, source)) is None:
         return None
-    (layer, chain), forms, given = found, wiring.values.forms, node.attributes
+    (layer, chain), forms, given = found, rewriter.values.forms, node.attributes
     if not operand:
         step = PostOp(given["function"], given.get("alpha", 0.0), given.get("beta", 0.0))
         return _replaced(layer, chain.then(step), node)
     shapes = [_channels_last(layer, forms[name].shape, forms[source].ndim) for name in (operand, source)]
     longer = chain.then_with(_ARITHMETIC[node.op], operand, operand_kind(*shapes))
-    narrow = _narrow_residual(wiring, chain, operand) if layer.op in NARROW and longer.post_ops[-1] == ADD else None
+    narrow = _narrow_residual(rewriter, chain, operand) if layer.op in NARROW and longer.post_ops[-1] == ADD else None
     return (narrow and _replaced(layer, narrow, node)) or _replaced(layer, longer, node)
 
 
-def _with_conversion(wiring: Wiring, node: Node) -> list[Node] | None:
-    found = _layer_of(wiring, node.inputs[0])
+def _with_conversion(rewriter: Rewriter, node: Node) -> list[Node] | None:
+    found = _layer_of(rewriter, node.inputs[0])
     if found is None or found[0].op not in NARROW:
         return None
     layer, chain = found
-    before, after = (wiring.values.forms[name].dtype for name in (node.inputs[0], *node.outputs))
+    before, after = (rewriter.values.forms[name].dtype for name in (node.inputs[0], *node.outputs))
     if node.op == "Cast" and (before, after) == (S32, F32):
         return _replaced(layer, chain, node)
     if node.op == "Cast" and (before, after.name) == (F32, "bfloat16"):
         return _replaced(layer, chain.then(PostOp(epilogue.TO_BFLOAT)), node)
-    if before == F32 and (affine := unsigned_affine(wiring, node)):
+    if before == F32 and (affine := unsigned_affine(rewriter, node)):
         return _replaced(layer, chain.then(PostOp(epilogue.QUANTIZE, affine.scale, affine.zero)), node)
     return None
 
 
-def _narrow_residual(wiring: Wiring, chain: Chain, operand: str) -> Chain | None:
+def _narrow_residual(rewriter: Rewriter, chain: Chain, operand: str) -> Chain | None:
     """Return the chain that adds `operand` from the bytes or the bfloat16 that it is made of."""
-    maker = wiring.maker(operand, DQ, "Cast")
+    maker = rewriter.maker(operand, DQ, "Cast")
     if maker is None:
         return None
-    if affine := unsigned_affine(wiring, maker):
+    if affine := unsigned_affine(rewriter, maker):
         step = PostOp(epilogue.ADD_QUANTIZED, affine.scale, affine.zero, "full")
-    elif wiring.values.forms[maker.inputs[0]].dtype.name == "bfloat16":
+    elif rewriter.values.forms[maker.inputs[0]].dtype.name == "bfloat16":
         step = PostOp(epilogue.ADD_BFLOAT, operand="full")
     else:
         return None
     return chain.followed_by(Chain((step,), maker.inputs[:1]))
 
 
-def _behind_view(wiring: Wiring, node: Node, view: Node, operand: str) -> list[Node] | None:
+def _behind_view(rewriter: Rewriter, node: Node, view: Node, operand: str) -> list[Node] | None:
     """Run the step before a Reshape or a Transpose of the layer's result."""
-    values, source = wiring.values, view.inputs[0]
-    moves = _opposite(wiring, view, operand) if operand else []
-    if moves is None or not wiring.private_maker(source, *FLOAT_LAYERS):
+    values, source = rewriter.values, view.inputs[0]
+    moves = _opposite(rewriter, view, operand) if operand else []
+    if moves is None or not rewriter.private_maker(source, *FLOAT_LAYERS):
         return None
     left = [move for move in moves if not values.infer(move)]
-    values.forms[inner := wiring.new_name(source)] = values.forms[source]
-    wiring.readers[inner] = 1
-    fused = _in_layer(wiring, node._replace(outputs=(inner,)), source, moves[-1].outputs[0] if moves else "")
+    values.forms[inner := rewriter.new_name(source)] = values.forms[source]
+    rewriter.readers[inner] = 1
+    fused = _in_layer(rewriter, node._replace(outputs=(inner,)), source, moves[-1].outputs[0] if moves else "")
     return fused and [*left, *fused, view._replace(inputs=(inner, *view.inputs[1:]), outputs=node.outputs)]
 
 
-def _opposite(wiring: Wiring, view: Node, operand: str) -> list[Node] | None:
+def _opposite(rewriter: Rewriter, view: Node, operand: str) -> list[Node] | None:
     """Return nodes that make an operand of the view's result one of its input."""
-    shape, before, after = (wiring.values.forms[name].shape for name in (operand, view.inputs[0], view.outputs[0]))
+    shape, before, after = (rewriter.values.forms[name].shape for name in (operand, view.inputs[0], view.outputs[0]))
     if view.op == "Reshape" and shape != after:
         return None
     sizes = np.array(before if view.op == "Reshape" else (1,) * (len(after) - len(shape)) + shape, np.int64)
-    name = wiring.new_name(operand)
-    reshape = Node("Reshape", view.name, (operand, wiring.new_constant("shape", sizes)), (name,), {"allowzero": 1})
+    name = rewriter.new_name(operand)
+    reshape = Node("Reshape", view.name, (operand, rewriter.new_constant("shape", sizes)), (name,), {"allowzero": 1})
     if view.op == "Reshape":
         return [reshape]
     order = [axis % len(after) for axis in view.attributes.get("perm") or range(len(after))[::-1]]
     return [
         reshape,
-        Node("Transpose", view.name, (name,), (wiring.new_name(operand),), {"perm": np.argsort(order).tolist()}),
+        Node("Transpose", view.name, (name,), (rewriter.new_name(operand),), {"perm": np.argsort(order).tolist()}),
     ]
 
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mkldnn_py.compiler.passes.affine import affine_of, unsigned_affine
-from mkldnn_py.compiler.passes.rewriting import Wiring
+from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.ir.inference import evaluate, forms_of
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.operation import F32, MISTAKES
 from mkldnn_py.ir.ops.quantized import BYTES, DQ, S8, U8, Q
 from mkldnn_py.values.dtypes import Array
 
-Rule = Callable[[Wiring, Node], list[Node] | str | None]
+Rule = Callable[[Rewriter, Node], list[Node] | str | None]
 
 # Each result of these is one of the values of the first input, whichever increasing function is applied to those.
 _PICKING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "Expand", "MaxPool")
@@ -30,21 +30,21 @@ def with_first(node: Node, x: str, result: str) -> Node:
     return node._replace(inputs=(x, *node.inputs[1:]), outputs=(result,))
 
 
-def expand(wiring: Wiring, node: Node) -> list[Node] | None:
+def expand(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Write a QLinearConv or a QLinearMatMul as the float op between its conversions, and name a zero point of 0."""
-    known = wiring.values.known
+    known = rewriter.values.known
     if (
         node.op == Q
         and not node.input(2)
         and (dtype := node.attributes.get("output_dtype", U8.name)) in ("uint8", "int8")
     ):
-        zero = wiring.new_constant("zero", np.zeros((), dtype))
+        zero = rewriter.new_constant("zero", np.zeros((), dtype))
         is_single = node.inputs[1] in known and known[node.inputs[1]].size == 1
         others = {name: value for name, value in node.attributes.items() if name != "output_dtype"}
         return [node._replace(inputs=(*node.inputs[:2], zero), attributes=others)] if is_single else None
-    if node.op == DQ and not node.input(2) and (maker := wiring.maker(node.inputs[0], Q)):
-        made, is_single = affine_of(wiring, maker), node.inputs[1] in known and known[node.inputs[1]].size == 1
-        zero = wiring.new_constant("zero", np.zeros((), made.dtype)) if made and is_single else ""
+    if node.op == DQ and not node.input(2) and (maker := rewriter.maker(node.inputs[0], Q)):
+        made, is_single = affine_of(rewriter, maker), node.inputs[1] in known and known[node.inputs[1]].size == 1
+        zero = rewriter.new_constant("zero", np.zeros((), made.dtype)) if made and is_single else ""
         return [node._replace(inputs=(*node.inputs[:2], zero))] if zero else None
     if node.op not in ("QLinearConv", "QLinearMatMul"):
         return None
@@ -60,8 +60,10 @@ def expand(wiring: Wiring, node: Node) -> list[Node] | None:
         or (node.input(8) and (bias is None or weight_scale.size not in (1, bias.size)))
     ):
         return None
-    x, weight, result = (wiring.new_name(node.outputs[0]) for _ in range(3))
-    added = () if bias is None else (wiring.new_constant(node.inputs[8], bias.astype(F32) * (x_scale * weight_scale)),)
+    x, weight, result = (rewriter.new_name(node.outputs[0]) for _ in range(3))
+    added = (
+        () if bias is None else (rewriter.new_constant(node.inputs[8], bias.astype(F32) * (x_scale * weight_scale)),)
+    )
     return [
         Node(DQ, node.name, node.inputs[:3], (x,), {}),
         Node(DQ, node.name, node.inputs[3:6], (weight,), {"axis": 0 if is_conv else -1}),
@@ -74,41 +76,41 @@ def without_signs() -> Rule:
     """Return a rule that gives each s8 activation a twin in u8, which is read in its place where that can be."""
     twins: dict[str, str] = {}
 
-    def shifted(wiring: Wiring, node: Node, x: str, result: str) -> Node:
-        zero = wiring.values.known[node.inputs[2]]
-        inputs = (x, node.inputs[1], wiring.new_constant("zero", (zero.astype(np.int16) + 128).astype(U8)))
+    def shifted(rewriter: Rewriter, node: Node, x: str, result: str) -> Node:
+        zero = rewriter.values.known[node.inputs[2]]
+        inputs = (x, node.inputs[1], rewriter.new_constant("zero", (zero.astype(np.int16) + 128).astype(U8)))
         return node._replace(inputs=inputs, outputs=(result,))
 
-    def rule(wiring: Wiring, node: Node) -> list[Node] | None:
-        affine, x, result = affine_of(wiring, node), node.input(0), node.outputs[0]
+    def rule(rewriter: Rewriter, node: Node) -> list[Node] | None:
+        affine, x, result = affine_of(rewriter, node), node.input(0), node.outputs[0]
         is_signed = affine is not None and affine.dtype == S8
         if is_signed and node.op == DQ and x in twins:
-            return [shifted(wiring, node, twins[x], result)]
+            return [shifted(rewriter, node, twins[x], result)]
         if (is_signed and node.op == Q) or (_picks(node) and x in twins):
-            twins[result] = twin = wiring.new_name(result)
-            return [node, shifted(wiring, node, x, twin) if is_signed else with_first(node, twins[x], twin)]
+            twins[result] = twin = rewriter.new_name(result)
+            return [node, shifted(rewriter, node, x, twin) if is_signed else with_first(node, twins[x], twin)]
         return None
 
     return rule
 
 
-def dequantize_later(wiring: Wiring, node: Node) -> list[Node] | None:
+def dequantize_later(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Pick from the bytes, and dequantize what was picked."""
-    maker = wiring.maker(node.inputs[0], DQ) if _picks(node) else None
-    if maker is None or affine_of(wiring, maker) is None:
+    maker = rewriter.maker(node.inputs[0], DQ) if _picks(node) else None
+    if maker is None or affine_of(rewriter, maker) is None:
         return None
-    picked = wiring.new_name(node.outputs[0])
+    picked = rewriter.new_name(node.outputs[0])
     return [with_first(node, maker.inputs[0], picked), with_first(maker, picked, node.outputs[0])]
 
 
-def quantize_sooner(wiring: Wiring, node: Node) -> list[Node] | None:
+def quantize_sooner(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Quantize before a maximum or a concatenation, where the step before may do it for nothing."""
-    if node.op != Q or affine_of(wiring, node) is None:
+    if node.op != Q or affine_of(rewriter, node) is None:
         return None
-    maker = wiring.private_maker(node.inputs[0], "MaxPool", "Concat")
+    maker = rewriter.private_maker(node.inputs[0], "MaxPool", "Concat")
     if maker is None or maker.attributes.get("outputs", 1) != 1:
         return None
-    parts = [with_first(node, name, wiring.new_name(name)) for name in maker.inputs]
+    parts = [with_first(node, name, rewriter.new_name(name)) for name in maker.inputs]
     return [*parts, maker._replace(inputs=tuple(part.outputs[0] for part in parts), outputs=node.outputs)]
 
 
@@ -124,15 +126,15 @@ def as_tables() -> Rule:
     """Return a rule that makes one LookUp of any way from bytes to bytes that has only numbers for other inputs."""
     tables: dict[str, _Table] = {}
 
-    def table_of(wiring: Wiring, node: Node) -> _Table | None:
-        known = wiring.values.known
-        if node.op == DQ and node.inputs[0] not in tables and unsigned_affine(wiring, node):
+    def table_of(rewriter: Rewriter, node: Node) -> _Table | None:
+        known = rewriter.values.known
+        if node.op == DQ and node.inputs[0] not in tables and unsigned_affine(rewriter, node):
             tables[node.inputs[0]] = _Table(node.inputs[0], _EVERY_BYTE, ())
         given = [tables[name] for name in node.inputs if name in tables]
         others = [known.get(name) for name in node.inputs if name and name not in tables]
         if node.op not in _MAPPING or len({table.source for table in given}) != 1:
             return None
-        if not (affine_of(wiring, node) if node.op in (Q, DQ) else all(x is not None and not x.ndim for x in others)):
+        if not (affine_of(rewriter, node) if node.op in (Q, DQ) else all(x is not None and not x.ndim for x in others)):
             return None
         inputs = [tables[name].values if name in tables else known.get(name) for name in node.inputs]
         try:
@@ -143,8 +145,8 @@ def as_tables() -> Rule:
         steps = (*given[0].steps[:1], *own)
         return _Table(given[0].source, values, steps) if values.shape == _EVERY_BYTE.shape else None
 
-    def rule(wiring: Wiring, node: Node) -> list[Node] | str | None:
-        if (table := table_of(wiring, node)) is None:
+    def rule(rewriter: Rewriter, node: Node) -> list[Node] | str | None:
+        if (table := table_of(rewriter, node)) is None:
             return None
         is_finite = table.values.dtype in BYTES or np.isfinite(table.values).all()
         if is_finite:
@@ -156,6 +158,8 @@ def as_tables() -> Rule:
         if table.steps in (("relu",), ("Clip",)):  # the layer before does that in its registers
             del tables[node.outputs[0]]
             return None
-        return [Node("LookUp", node.name, (table.source, wiring.new_constant("table", table.values)), node.outputs, {})]
+        return [
+            Node("LookUp", node.name, (table.source, rewriter.new_constant("table", table.values)), node.outputs, {})
+        ]
 
     return rule

@@ -10,7 +10,7 @@ from mkldnn_py.ir.ops.reductions import reduced_axes
 from mkldnn_py.values.dtypes import Array
 
 
-class Wiring:
+class Rewriter:
     """The nodes of a network, while rules replace them one at a time.
 
     A rule replaces only the last node of what it recognises. The others stay for as long as anything reads them.
@@ -26,7 +26,7 @@ class Wiring:
         self._derived: dict[tuple[str, str], str] = {}
         self.readers: collections.Counter[str] = collections.Counter()
 
-    def rewrite(self, rule: "Callable[[Wiring, Node], Sequence[Node] | str | None]") -> None:
+    def rewrite(self, rule: "Callable[[Rewriter, Node], Sequence[Node] | str | None]") -> None:
         """Offer each node to `rule`. It may return nodes to replace it, or a value that equals its result."""
         self.readers = count_readers(self.nodes, self.results)
         aliases: dict[str, str] = {}
@@ -100,15 +100,15 @@ class Wiring:
         return self.derived(name, "transposed", lambda values: values.T)
 
 
-def wiring_of(blueprint: Blueprint) -> Wiring:
+def rewriter_for(blueprint: Blueprint) -> Rewriter:
     """Return a network's nodes for rules that need no shapes."""
-    return Wiring(blueprint.nodes, blueprint.results, Values(blueprint), [port.name for port in blueprint.inputs])
+    return Rewriter(blueprint.nodes, blueprint.results, Values(blueprint), [port.name for port in blueprint.inputs])
 
 
-def rewritten(blueprint: Blueprint, wiring: Wiring) -> Blueprint:
-    """Return a network as the rules have left its `wiring`."""
-    constants = wiring.values.known | wiring.values.packed
-    return pruned(blueprint._replace(nodes=wiring.nodes, results=wiring.results, constants=constants))
+def rewritten(blueprint: Blueprint, rewriter: Rewriter) -> Blueprint:
+    """Return a network as the rules have left its `rewriter`."""
+    constants = rewriter.values.known | rewriter.values.packed
+    return pruned(blueprint._replace(nodes=rewriter.nodes, results=rewriter.results, constants=constants))
 
 
 def either_order(node: Node) -> list[tuple[str, str]]:

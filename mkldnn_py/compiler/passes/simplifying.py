@@ -10,7 +10,7 @@ from mkldnn_py.compiler.passes import (
     padding,
     quantized,
 )
-from mkldnn_py.compiler.passes.rewriting import Wiring, rewritten, wiring_of
+from mkldnn_py.compiler.passes.rewriting import Rewriter, rewriter_for, rewritten
 from mkldnn_py.ir.model import Blueprint
 from mkldnn_py.ir.ops import quantized as quantized_ops
 
@@ -18,9 +18,9 @@ from mkldnn_py.ir.ops import quantized as quantized_ops
 def simplified(blueprint: Blueprint) -> Blueprint:
     """Return the network that is stored for a model."""
     blueprint = half_floats.widened(blueprint)
-    wiring = wiring_of(blueprint)
-    if any(node.op in quantized_ops.OPS for node in wiring.nodes):
-        _keep_integers(wiring)
+    rewriter = rewriter_for(blueprint)
+    if any(node.op in quantized_ops.OPS for node in rewriter.nodes):
+        _keep_integers(rewriter)
     for rule in (
         constants.fold,
         constants.fold,
@@ -29,13 +29,13 @@ def simplified(blueprint: Blueprint) -> Blueprint:
         padding.absorb,
         linear.recognise,
     ):
-        wiring.rewrite(rule)
-    batch_norm.fold_all(wiring)
-    linear.join_siblings(wiring)
-    return rewritten(blueprint, wiring)
+        rewriter.rewrite(rule)
+    batch_norm.fold_all(rewriter)
+    linear.join_siblings(rewriter)
+    return rewritten(blueprint, rewriter)
 
 
-def _keep_integers(wiring: Wiring) -> None:
+def _keep_integers(rewriter: Rewriter) -> None:
     for rule in (
         integer_layers.fold_but_weights,
         integer_layers.fold_but_weights,
@@ -48,4 +48,4 @@ def _keep_integers(wiring: Wiring) -> None:
         quantized.as_tables(),
         integer_layers.recognise,
     ):
-        wiring.rewrite(rule)
+        rewriter.rewrite(rule)

@@ -28,7 +28,9 @@
 #endif
 
 #define BEGIN_KERNELS BEGIN_TARGET namespace engine::ISA {
-#define END_KERNELS } END_TARGET
+#define END_KERNELS \
+    }               \
+    END_TARGET
 
 // An instruction set's header defines BEGIN_TARGET, END_TARGET and the sizes, includes defaults.h, and overloads
 // whatever it does better.

@@ -14,7 +14,9 @@ using LaneHalves = uint16_t __attribute__((vector_size(2 * kLanes)));
 using FourFloats = float __attribute__((vector_size(16)));
 using EightFloats = float __attribute__((vector_size(32)));
 
-#define DEFAULT template <class = void> ALWAYS_INLINE
+#define DEFAULT             \
+    template <class = void> \
+    ALWAYS_INLINE
 
 constexpr float kRounder = 12582912;  // adding 1.5 * 2**23 leaves the nearest integer in the low bits
 
@@ -94,7 +96,8 @@ DEFAULT void store_four_as_bytes(uint8_t *to, const Vec (&values)[4], int zero) 
 
 // Adds the four products of each word's u8 and s8. An overload may saturate where two of them pass 16 bits.
 DEFAULT void add_byte_products(Words &sums, Words x, Words w) {
-    const auto sum_of_halves = [](Shorts pairs) INLINED { return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16); };
+    const auto sum_of_halves = [](Shorts pairs)
+                                   INLINED { return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16); };
     const Shorts even = Shorts(UnsignedShorts(x) & 255) * (Shorts(UnsignedShorts(w) << 8) >> 8);
     const Shorts odd = Shorts(UnsignedShorts(x) >> 8) * (Shorts(w) >> 8);
     sums += Words(sum_of_halves(even) + sum_of_halves(odd));

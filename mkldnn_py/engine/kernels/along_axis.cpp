@@ -8,7 +8,9 @@ namespace {
 constexpr int64_t kRun = 256;
 
 template <class Join>
-constexpr float kNothing = std::is_same_v<Join, Plus> ? 0 : std::is_same_v<Join, Smaller> ? kInfinity : -kInfinity;
+constexpr float kNothing = std::is_same_v<Join, Plus>      ? 0
+                           : std::is_same_v<Join, Smaller> ? kInfinity
+                                                           : -kInfinity;
 
 // Joins term(0) to term(count - 1).
 template <class Join, class Term>
@@ -69,14 +71,16 @@ void reduce_rows(Statistic statistic, const float *rows, int64_t count, int64_t 
 void reduce_columns(Statistic statistic, const Columns &matrix, float divisor, float *result) {
     by_statistic(statistic, [&](auto join, auto term) {
         each_vector(matrix.columns, [&](int64_t at, int64_t lanes) INLINED {
-            const auto row = [&](int64_t k) INLINED { return term(load(matrix.start + k * matrix.stride + at, lanes)); };
+            const auto row = [&](int64_t k)
+                                 INLINED { return term(load(matrix.start + k * matrix.stride + at, lanes)); };
             store(result + at, joined<decltype(join)>(matrix.length, row) / divisor, lanes);
         });
     });
 }
 
 void scale_row(float *row, int64_t length, float factor) {
-    each_vector(length, [&](int64_t at, int64_t lanes) INLINED { store(row + at, load(row + at, lanes) * factor, lanes); });
+    each_vector(length,
+                [&](int64_t at, int64_t lanes) INLINED { store(row + at, load(row + at, lanes) * factor, lanes); });
 }
 
 void softmax_row(const float *row, int64_t length, float *result) {

@@ -86,7 +86,8 @@ void gather(const Geometry &geometry, const AmxWindows &windows, const float *so
     const int64_t taps = taps_adjoin ? kernel.width : 1;
     each_line(windows.grid, rows.first, rows.size() + windows.reach, [&](Position at, int64_t done, int64_t count) {
         float *to = reinterpret_cast<float *>(room) + done * step;
-        if (windows.way == AmxWindows::kShifted) return copy_taps(geometry, source, padding, at, {}, 1, count, to, step);
+        if (windows.way == AmxWindows::kShifted)
+            return copy_taps(geometry, source, padding, at, {}, 1, count, to, step);
         for (int64_t row = 0; windows.depth % kSide && row < count; ++row) {
             store(to + row * step + windows.depth / kSide * kSide, Vec{});
         }

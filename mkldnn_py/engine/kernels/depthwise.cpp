@@ -90,7 +90,8 @@ ALWAYS_INLINE void add_taps(const Axis &width, const float *weights, Input input
 
 // Computes `count` positions from `start` on.
 template <class Strip, int Kernel, int Stride, bool IsInside>
-void convolve_strip(const DepthwiseLine &job, const Output &output, const SourceLines &given, int64_t start, int count) {
+void convolve_strip(const DepthwiseLine &job, const Output &output, const SourceLines &given, int64_t start,
+                    int count) {
     const SourceLines lines = given;  // copies, which stores cannot alias
     const Axis width = job.geometry.width;
     const int64_t origin = width.origin(start);

@@ -43,17 +43,21 @@ void run_pass(const Pass &given) {
     const float inner_scale = 1 / pass.inner.factor * pass.outer.factor;
     const float residual_scale = pass.residual_scale * pass.outer.factor;
     const auto terms_at = [&](int64_t at, int64_t lanes) INLINED {
-        const Vec scale = !pass.scale ? splat(1) : pass.scale_stride ? load(pass.scale + at, lanes) : splat(*pass.scale);
+        const Vec scale = !pass.scale         ? splat(1)
+                          : pass.scale_stride ? load(pass.scale + at, lanes)
+                                              : splat(*pass.scale);
         return Terms{first_factor * scale, pass.shift ? first_factor * load(pass.shift + at, lanes) : splat(-0.f)};
     };
     const auto value_at = [&](int64_t row, int64_t at, int64_t lanes, Terms terms) INLINED {
         const Vec sum = load(pass.sums.start + row * pass.sums.stride + at, lanes);
-        Vec value = (pass.sums.are_integers ? __builtin_convertvector(Ints(sum), Vec) : sum) * terms.scale + terms.shift;
+        Vec value =
+            (pass.sums.are_integers ? __builtin_convertvector(Ints(sum), Vec) : sum) * terms.scale + terms.shift;
         if constexpr (Requantizes) {
             value = (clamped(value, pass.inner.low, pass.inner.high) + kRounder - kRounder) * inner_scale;
         }
         if constexpr (!std::is_same_v<Residual, Absent>) {
-            const Vec term = load(static_cast<const Residual *>(pass.residual) + row * pass.residual_stride + at, lanes);
+            const Vec term =
+                load(static_cast<const Residual *>(pass.residual) + row * pass.residual_stride + at, lanes);
             value += (std::is_same_v<Residual, uint8_t> ? term - pass.residual_zero : term) * residual_scale;
         }
         return clamped(value, pass.outer.low, pass.outer.high);
@@ -87,10 +91,14 @@ void run_pass(const Pass &given) {
 template <class Result>
 void run_pass_to(Type residual, bool requantizes, const Pass &pass) {
     switch (residual) {
-        case Type::kFloat: return (requantizes ? run_pass<Result, float, true> : run_pass<Result, float, false>)(pass);
-        case Type::kByte: return (requantizes ? run_pass<Result, uint8_t, true> : run_pass<Result, uint8_t, false>)(pass);
-        case Type::kBfloat: return run_pass<Result, uint16_t, false>(pass);
-        default: return (requantizes ? run_pass<Result, Absent, true> : run_pass<Result, Absent, false>)(pass);
+        case Type::kFloat:
+            return (requantizes ? run_pass<Result, float, true> : run_pass<Result, float, false>)(pass);
+        case Type::kByte:
+            return (requantizes ? run_pass<Result, uint8_t, true> : run_pass<Result, uint8_t, false>)(pass);
+        case Type::kBfloat:
+            return run_pass<Result, uint16_t, false>(pass);
+        default:
+            return (requantizes ? run_pass<Result, Absent, true> : run_pass<Result, Absent, false>)(pass);
     }
 }
 

@@ -9,7 +9,7 @@ using i4 = int32_t;
 using i8 = int64_t;
 using u1 = uint8_t;
 using V2 = uint16_t;  // bfloat16
-using b1 = uint8_t;  // any byte but 0 is true
+using b1 = uint8_t;   // any byte but 0 is true
 
 template <class T>
 T *at(char *array, int64_t offset = 0) {
@@ -122,7 +122,6 @@ auto wrapping(T value) {
     else
         return value;
 }
-
 
 // clang-format off
 #define UNARY(name, expression) struct name { template <class T> auto operator()(T x) const { return expression; } }

@@ -13,9 +13,8 @@ ALWAYS_INLINE void start_sums(const Tile &tile, Vec (&sums)[Rows][Vectors]) {
 template <int Rows, int Vectors, bool IsWhole>
 ALWAYS_INLINE void store_sums(const Tile &tile, Vec (&sums)[Rows][Vectors]) {
     const int64_t last = IsWhole ? kLanes : tile.columns % kLanes;
-    const auto read = [&](const float *row, int v) INLINED {
-        return load(row + v * kLanes, v < Vectors - 1 ? kLanes : last);
-    };
+    const auto read = [&](const float *row, int v)
+                          INLINED { return load(row + v * kLanes, v < Vectors - 1 ? kLanes : last); };
     const FloatEpilogue &epilogue = tile.epilogue;
     if (epilogue.scale && epilogue.scale_stride) EACH_SUM sums[row][v] *= read(epilogue.scale, v);
     if (epilogue.scale && !epilogue.scale_stride) EACH_SUM sums[row][v] *= *epilogue.scale;

@@ -96,7 +96,8 @@ void stream_floats(const Transposition &given, const char *source, char *target)
             UNROLLED for (int k = 0; k < 4; ++k) __builtin_prefetch(next + rows[c % 16 + k], 0, 2);
             const int column = std::min(c, matrix.columns - 4);
             EightFloats halves[2][4];
-            UNROLLED for (int half = 0; half < 2; ++half) four_columns(source + 4 * column, rows + 8 * half, halves[half]);
+            UNROLLED for (int half = 0; half < 2; ++half)
+                four_columns(source + 4 * column, rows + 8 * half, halves[half]);
             UNROLLED for (int k = 0; k < 4; ++k) {
                 float *line = reinterpret_cast<float *>(target + matrix.column_offsets[column + k]) + row;
                 store_past_caches(line, halves[0][k]);

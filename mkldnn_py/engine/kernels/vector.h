@@ -48,7 +48,9 @@ ALWAYS_INLINE void each_vector(int64_t length, Body body) {
     if (start < length) body(start, length - start);
 }
 
-ALWAYS_INLINE Vec clamped(Vec value, float low, float high) { return at_most(at_least(value, splat(low)), splat(high)); }
+ALWAYS_INLINE Vec clamped(Vec value, float low, float high) {
+    return at_most(at_least(value, splat(low)), splat(high));
+}
 ALWAYS_INLINE Vec absolute(Vec value) { return Vec(Ints(value) & 0x7fffffff); }
 
 // Ways to join two vectors. A NaN on either side stays, but for `Above`, which ignores one in the second.

@@ -11,7 +11,8 @@ ALWAYS_INLINE void each_window_line(const Geometry &geometry, const SourceLines 
     const Range wide = geometry.width.taps_inside(x);
     const int64_t start = (geometry.width.origin(x) + wide.first * geometry.width.dilation) * geometry.source_stride;
     for (int64_t d = lines.deep.first; d < lines.deep.end; ++d) {
-        for (int64_t h = lines.high.first; h < lines.high.end; ++h) visit(source + lines.offset(d, h) + start, wide.size());
+        for (int64_t h = lines.high.first; h < lines.high.end; ++h)
+            visit(source + lines.offset(d, h) + start, wide.size());
     }
 }
 
@@ -31,7 +32,8 @@ ALWAYS_INLINE void pool_vectors(const Geometry &geometry, const SourceLines &lin
         }
         UNROLLED for (int v = 0; kIsSum && v < Vectors; ++v) totals[v] += sums[v];
     });
-    UNROLLED for (int v = 0; v < Vectors; ++v) store(result + v * kLanes, kIsSum ? totals[v] / divisor : totals[v], lanes);
+    UNROLLED for (int v = 0; v < Vectors; ++v)
+        store(result + v * kLanes, kIsSum ? totals[v] / divisor : totals[v], lanes);
 }
 
 template <class Join>
@@ -103,9 +105,8 @@ void add_line_of_products(const Geometry &geometry, const float *products, float
             for (int64_t group = 0; is_within(target, width.result) && group < groups; ++group) {
                 const float *from = products + group * group_stride + w * tap_stride;
                 float *to = sums + (target * groups + group) * outputs;
-                each_vector(outputs, [&](int64_t at, int64_t lanes) INLINED {
-                    store(to + at, load(to + at, lanes) + load(from + at), lanes);
-                });
+                each_vector(outputs, [&](int64_t at, int64_t lanes)
+                                         INLINED { store(to + at, load(to + at, lanes) + load(from + at), lanes); });
             }
         }
     }

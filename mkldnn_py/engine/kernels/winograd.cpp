@@ -118,7 +118,9 @@ float transform_pixels(const Geometry &geometry, const float *source, const Patc
 
 template <int Side>
 bool transform(const Geometry &geometry, const float *source, const Patch &patch, float *points, int64_t stride) {
-    const auto fits = [](const Axis &axis, int64_t at) { return axis.origin(at) >= 0 && axis.origin(at) + Side + 2 <= axis.size; };
+    const auto fits = [](const Axis &axis, int64_t at) {
+        return axis.origin(at) >= 0 && axis.origin(at) + Side + 2 <= axis.size;
+    };
     const bool is_inside = fits(geometry.height, patch.y) && fits(geometry.width, patch.x);
     const auto run = is_inside ? transform_pixels<Side, true> : transform_pixels<Side, false>;
     return is_even<Side>(geometry, source, patch, run(geometry, source, patch, points, stride));

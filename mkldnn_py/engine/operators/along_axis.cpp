@@ -18,7 +18,8 @@ public:
     void run(Task &task) const override {
         each_columns(task, task.argument(0), length_, [&](int64_t slab, int64_t first, const Columns &columns) {
             float *result = task.argument(1) + slab * length_ * inner_ + first;
-            inner_ == 1 ? kernels_.softmax_row(columns.start, length_, result) : kernels_.softmax_columns(columns, result);
+            if (inner_ == 1) return kernels_.softmax_row(columns.start, length_, result);
+            kernels_.softmax_columns(columns, result);
         });
     }
 };
@@ -55,7 +56,8 @@ private:
 class Reduce final : public AlongAxis {
 public:
     Reduce(const Kernels &kernels, Settings &settings)
-        : AlongAxis(kernels, settings), statistic_(Statistic(settings.choice({"sum", "mean", "mean_square", "max", "min"}))) {}
+        : AlongAxis(kernels, settings),
+          statistic_(Statistic(settings.choice({"sum", "mean", "mean_square", "max", "min"}))) {}
 
     void resize(Sizes &sizes, Needs &needs) override {
         read_source(sizes, needs);
@@ -79,9 +81,10 @@ public:
         }
         const float *source = has_bands_ ? task.shared(bands_at_) : task.argument(0);
         const Statistic statistic = has_bands_ && is_mean ? Statistic::kSum : statistic_;
-        each_columns(task, source, has_bands_ ? kBands : length_, [&](int64_t slab, int64_t first, const Columns &columns) {
-            kernels_.reduce_columns(statistic, columns, divisor, task.argument(1) + slab * inner_ + first);
-        });
+        each_columns(task, source, has_bands_ ? kBands : length_,
+                     [&](int64_t slab, int64_t first, const Columns &columns) {
+                         kernels_.reduce_columns(statistic, columns, divisor, task.argument(1) + slab * inner_ + first);
+                     });
     }
 
 private:
@@ -91,7 +94,8 @@ private:
         for (int64_t band; task.take(band);) {
             const Range rows = part_of(length_, band % kBands, kBands);
             const float *start = task.argument(0) + (band / kBands * length_ + rows.first) * inner_;
-            kernels_.reduce_columns(statistic_, {start, rows.size(), inner_, inner_}, 1, task.shared(bands_at_) + band * inner_);
+            kernels_.reduce_columns(statistic_, {start, rows.size(), inner_, inner_}, 1,
+                                    task.shared(bands_at_) + band * inner_);
         }
     }
 
@@ -124,7 +128,11 @@ public:
                 const int64_t index = task.argument<volatile int64_t>(1)[position];
                 if (index < -length || index >= length) return task.failure.store(Failure::kIndexOutOfRange);
                 const char *from = source + (index < 0 ? index + length : index) * bytes;
-                bytes == 4 ? std::memmove(result + position * 4, from, 4) : std::memmove(result + position * bytes, from, bytes);
+                if (bytes == 4) {
+                    std::memmove(result + position * 4, from, 4);
+                } else {
+                    std::memmove(result + position * bytes, from, bytes);
+                }
             }
         });
     }
@@ -155,7 +163,7 @@ public:
 };
 
 const Registration registrations[] = {
-    {"softmax", make<Softmax>}, {"normalize", make<Normalize>},     {"reduce", make<Reduce>},
+    {"softmax", make<Softmax>}, {"normalize", make<Normalize>},    {"reduce", make<Reduce>},
     {"gather", make<Gather>},   {"running sum", make<RunningSum>},
 };
 

@@ -23,7 +23,8 @@ protected:
     static void each_slab(Task &task, int64_t count, Visit visit) {
         for (Range units; task.take(units);) {
             for (int64_t slab = units.first / count; slab * count < units.end; ++slab) {
-                visit(slab, Range{std::max<int64_t>(units.first - slab * count, 0), std::min(units.end - slab * count, count)});
+                visit(slab, Range{std::max<int64_t>(units.first - slab * count, 0),
+                                  std::min(units.end - slab * count, count)});
             }
         }
     }

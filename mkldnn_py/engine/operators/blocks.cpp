@@ -75,7 +75,8 @@ int64_t RowPointers::plan(const Geometry &geometry, int tile_rows) {
 }
 
 void RowPointers::reserve(const Geometry &geometry, int64_t tiles, Needs &needs) {
-    const bool is_padded = reads_padding(geometry.depth) || reads_padding(geometry.height) || reads_padding(geometry.width);
+    const bool is_padded =
+        reads_padding(geometry.depth) || reads_padding(geometry.height) || reads_padding(geometry.width);
     padding_bytes_ = is_padded ? 4 * (geometry.groups * geometry.inputs + depth) : 0;
     padding_at_ = needs.own(padding_bytes_);
     table_at_ = needs.own(product({tiles, segments, kMostTileRows, sizeof(float *)}));
@@ -90,7 +91,8 @@ inline void RowPointers::list_row(const Geometry &geometry, const float *source,
     const Axis &deep = geometry.depth, &high = geometry.height, &wide = geometry.width;
     for (int64_t d = 0; d < deep.kernel; ++d) {
         for (int64_t h = 0; h < high.kernel; ++h) {
-            const Position line{at.sample, deep.origin(at.z) + d * deep.dilation, high.origin(at.y) + h * high.dilation, 0};
+            const Position line{at.sample, deep.origin(at.z) + d * deep.dilation, high.origin(at.y) + h * high.dilation,
+                                0};
             const bool has_line = is_within(line.z, deep.size) && is_within(line.y, high.size);
             const int64_t start = has_line ? geometry.source_grid().index_of(line) : 0;
             for (int64_t w = 0; w < wide.kernel; w += merged_taps_, entry += kMostTileRows) {
@@ -101,7 +103,8 @@ inline void RowPointers::list_row(const Geometry &geometry, const float *source,
     }
 }
 
-const float **RowPointers::list(const Geometry &given, const Task &task, const float *padding, const Block &block) const {
+const float **RowPointers::list(const Geometry &given, const Task &task, const float *padding,
+                                const Block &block) const {
     const Geometry geometry = given;  // a copy, which the stores cannot alias
     const Axis &width = geometry.width;
     const float *const source = task.argument(0);
@@ -112,7 +115,8 @@ const float **RowPointers::list(const Geometry &given, const Task &task, const f
     for (int64_t done = 0, count; done < block.rows; done += count, table += entries) {
         count = next_rows(block.rows - done, tile_rows_);
         if (keeps_positions_) {
-            for (int row = 0; row < count; ++row) table[row] = source + (block.row + done + row) * geometry.source_stride;
+            for (int row = 0; row < count; ++row)
+                table[row] = source + (block.row + done + row) * geometry.source_stride;
             continue;
         }
         // Along a line, and clear of its ends, each row reads one stride further than the one before.

@@ -65,7 +65,7 @@ private:
                 tile.left_offset = item.group * geometry_.inputs + k;
                 tile.panels = panels + (segment * depth + k) * kPanel;
                 const bool is_last = segment + tile.segments == segments && k + tile.depth == depth;
-                const float *coming = !is_last ? tile.panels + tile.segments * tile.depth * kPanel
+                const float *coming = !is_last                ? tile.panels + tile.segments * tile.depth * kPanel
                                       : next_panels != panels ? next_panels
                                                               : nullptr;
                 long_sums.prepare_for(tile.segments * tile.depth, is_last);

@@ -85,7 +85,8 @@ public:
         }
         if (part.itemsize == 1) return copy_elements<1>(task, part);
         if (part.itemsize == 2) return copy_elements<2>(task, part);
-        part.itemsize == 4 ? copy_elements<4>(task, part) : copy_elements<8>(task, part);
+        if (part.itemsize == 4) return copy_elements<4>(task, part);
+        copy_elements<8>(task, part);
     }
 
 private:
@@ -113,15 +114,20 @@ private:
         if (has_runs) inner.size *= itemsize;
         const bool is_flat = has_runs && walk.axes.empty();
         // Layouts of int8 keep short runs together, and each moves as one element.
-        if (has_runs && !is_flat && (inner.size == 2 || inner.size == 4)) return add_parts(walk, int(inner.size), needs);
+        if (has_runs && !is_flat && (inner.size == 2 || inner.size == 4))
+            return add_parts(walk, int(inner.size), needs);
         needs.add_ranges(is_flat ? divide_up(inner.size, kLineBytes) : walk.count(), bytes);
-        parts_.push_back({is_flat ? Part::kFlat : has_runs ? Part::kRuns : Part::kElements, std::move(walk), itemsize, inner});
+        parts_.push_back({is_flat    ? Part::kFlat
+                          : has_runs ? Part::kRuns
+                                     : Part::kElements,
+                          std::move(walk), itemsize, inner});
     }
 
     // Tells whether the copy has the shape for vectorised tiles.
     bool add_tiles(const Walk &walk, int itemsize, Needs &needs) {
         TransposedMatrix matrix(walk, itemsize);
-        if (matrix.too_long >= 0) return add_cut_tiles(walk, matrix.outer[matrix.too_long], matrix.cut, itemsize, needs);
+        if (matrix.too_long >= 0)
+            return add_cut_tiles(walk, matrix.outer[matrix.too_long], matrix.cut, itemsize, needs);
         if (matrix.rows() < 8 || matrix.columns() < 8) return false;
         Part part{Part::kTiles, walk, itemsize};
         part.may_stream = bypasses_caches_ && matrix.fills_lines();
@@ -174,15 +180,17 @@ private:
 
     template <int Size>
     static void copy_elements(Task &task, const Part &part) {
-        const int64_t count = part.inner.size, to_step = part.inner.strides[kTarget], from_step = part.inner.strides[kSource];
+        const int64_t count = part.inner.size, to_step = part.inner.strides[kTarget],
+                      from_step = part.inner.strides[kSource];
         each_place(task, part, [=](char *to, const char *from) {
             for (int64_t k = 0; k < count; ++k) std::memmove(to + k * to_step, from + k * from_step, Size);
         });
     }
 
     void copy_tiles(Task &task, const Part &part) const {
-        const Transposition matrix{int(part.row_offsets.size()), int(part.column_offsets.size()), part.row_offsets.data(),
-                                   part.column_offsets.data(), part.outer.axes.empty() ? 0 : part.outer.axes[0].strides[kSource]};
+        const Transposition matrix{int(part.row_offsets.size()), int(part.column_offsets.size()),
+                                   part.row_offsets.data(), part.column_offsets.data(),
+                                   part.outer.axes.empty() ? 0 : part.outer.axes[0].strides[kSource]};
         const uintptr_t start = reinterpret_cast<uintptr_t>(task.arguments[kTarget]) + part.outer.offsets[kTarget];
         const bool streams = part.may_stream && start % kLineBytes == 0;
         const Transpose by_size[] = {kernels_.transpose_bytes, kernels_.transpose_halves, kernels_.transpose_floats};

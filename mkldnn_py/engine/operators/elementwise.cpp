@@ -37,7 +37,8 @@ public:
                 rows.size = pieces_ > 1 ? 1 : std::min(range.size(), rows.size - row % rows.size);
                 const Cursor<kMostLoopArrays> at(walk_, 1, row);
                 char *arrays[kMostLoopArrays];
-                for (size_t k = 0; k < itemsizes_.size(); ++k) arrays[k] = task.arguments[k] + at.offsets[k] + start * along.strides[k];
+                for (size_t k = 0; k < itemsizes_.size(); ++k)
+                    arrays[k] = task.arguments[k] + at.offsets[k] + start * along.strides[k];
                 loop_(arrays, along, rows, parameters_);
                 range.first += rows.size;
             }
@@ -108,7 +109,8 @@ public:
 // ONNX's DynamicQuantizeLinear: it gives bytes, their scale and their zero point. NaN or infinity makes the scale NaN.
 class QuantizeByRange final : public Operator {
 public:
-    QuantizeByRange(const Kernels &kernels, Settings &) : kernels_(kernels), quantize_(kernels.find_loop("quantize u1 f4")) {}
+    QuantizeByRange(const Kernels &kernels, Settings &)
+        : kernels_(kernels), quantize_(kernels.find_loop("quantize u1 f4")) {}
 
     void resize(Sizes &sizes, Needs &needs) override {
         count_ = sizes.next(1, kMostBytes / 4);
@@ -142,7 +144,8 @@ private:
     LoopParameters grid_for(const Extremes *parts) const {
         Extremes all{};
         for (const Extremes *part = parts; part < parts + parts_; ++part) {
-            all = {std::min(all.least, part->least), std::max(all.most, part->most), all.nan_unless_finite + part->nan_unless_finite};
+            all = {std::min(all.least, part->least), std::max(all.most, part->most),
+                   all.nan_unless_finite + part->nan_unless_finite};
         }
         const float range = (all.most - all.least) / 255, step = range > 0 ? range : 1;
         if (!std::isfinite(step + all.nan_unless_finite)) return {NAN, 0};

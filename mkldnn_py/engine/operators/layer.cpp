@@ -36,7 +36,8 @@ Geometry read_geometry(Sizes &sizes) {
     if (rank > 1) geometry.height = read_axis(sizes);
     if (rank > 0) geometry.width = read_axis(sizes);
     // With these, no offset that a kernel works out can overflow, even outside the source.
-    product({geometry.batch, reach_of(geometry.depth), geometry.height.size, geometry.width.size, geometry.source_stride});
+    product(
+        {geometry.batch, reach_of(geometry.depth), geometry.height.size, geometry.width.size, geometry.source_stride});
     product({reach_of(geometry.height), geometry.width.size, geometry.source_stride});
     product({reach_of(geometry.width), geometry.source_stride});
     product({geometry.depth.kernel, geometry.height.kernel, geometry.width.kernel});
@@ -50,7 +51,8 @@ int64_t source_bytes(const Geometry &geometry, int itemsize) {
 }
 
 int64_t result_bytes(const Geometry &geometry, int itemsize) {
-    const int64_t rows = product({geometry.batch, geometry.depth.result, geometry.height.result, geometry.width.result});
+    const int64_t rows =
+        product({geometry.batch, geometry.depth.result, geometry.height.result, geometry.width.result});
     return product({product({rows - 1, geometry.result_stride}) + geometry.channels(), itemsize});
 }
 
@@ -101,7 +103,9 @@ void Layer::declare_output(Needs &needs) {
     const Broadcast *broadcast = broadcasts_.data();
     const auto declare = [&](Operand &operand, int itemsize) {
         const Broadcast own = *broadcast++;
-        operand.row_stride = own == Broadcast::kFull ? channels : own == Broadcast::kResult ? geometry_.result_stride : 0;
+        operand.row_stride = own == Broadcast::kFull     ? channels
+                             : own == Broadcast::kResult ? geometry_.result_stride
+                                                         : 0;
         if (own == Broadcast::kScalar) needs.reads(itemsize);
         if (own == Broadcast::kChannel) needs.reads(channels * itemsize);
         if (own == Broadcast::kFull) needs.reads(product({geometry_.rows(), channels, itemsize}));
@@ -114,7 +118,8 @@ void Layer::declare_output(Needs &needs) {
 
 void Layer::require_floats() const {
     const Type residual = epilogue_.residual_type;
-    const bool are_floats = epilogue_.result_type == Type::kFloat && (residual == Type::kFloat || residual == Type::kNone);
+    const bool are_floats =
+        epilogue_.result_type == Type::kFloat && (residual == Type::kFloat || residual == Type::kNone);
     require(are_floats && !epilogue_.requantizes, "an epilogue of floats");
 }
 

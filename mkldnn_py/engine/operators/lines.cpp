@@ -81,7 +81,8 @@ public:
 
     void resize(Sizes &sizes, Needs &needs) override {
         const Geometry &geometry = geometry_ = read_geometry(sizes);
-        require(geometry.inputs == product({geometry.taps(), round_up(geometry.outputs, kPanel)}), "whole panels for each tap");
+        require(geometry.inputs == product({geometry.taps(), round_up(geometry.outputs, kPanel)}),
+                "whole panels for each tap");
         needs.reads(source_bytes(geometry, 4));
         needs.reads(0);
         declare_output(needs);
@@ -157,7 +158,8 @@ public:
             } else if (kind_ == kMax) {
                 kernels_.max_pool(part, task.argument(0) + from, line, task.argument(1) + to);
             } else {
-                kernels_.average_pool(part, kind_ == kMeanWithPadding, task.argument(0) + from, line, task.argument(1) + to);
+                kernels_.average_pool(part, kind_ == kMeanWithPadding, task.argument(0) + from, line,
+                                      task.argument(1) + to);
             }
         }
     }

@@ -12,7 +12,8 @@ namespace {
 // How many rows further a tap of the kernel reads in the shifted source.
 int64_t shift_of(const Geometry &geometry, const Grid &grid, int64_t tap) {
     const Position at = Grid{geometry.depth.kernel, geometry.height.kernel, geometry.width.kernel}.at(tap);
-    return grid.index_of({0, at.z * geometry.depth.dilation, at.y * geometry.height.dilation, at.x * geometry.width.dilation});
+    return grid.index_of(
+        {0, at.z * geometry.depth.dilation, at.y * geometry.height.dilation, at.x * geometry.width.dilation});
 }
 
 AmxWindows windows_for(const Geometry &geometry, int64_t most_rows) {
@@ -64,7 +65,8 @@ public:
         needs.reads(has_weight_zeros_ ? geometry.channels() : 0);
         // With fewer rows or words, most of each matrix would be padding.
         uses_amx_ = kernels_.amx && geometry.rows() >= 4 && words_ >= 4;
-        uses_amx_ ? cut_for_amx(needs) : cut_for_vectors(needs);
+        if (uses_amx_) return cut_for_amx(needs);
+        cut_for_vectors(needs);
     }
 
     const char *variant() const override { return uses_amx_ ? ":amx" : ""; }
@@ -86,7 +88,8 @@ private:
         std::memset(starts, 0, sizeof starts);
         if (is_bfloat_) return;
         const uint32_t zero = source_zero(task);
-        std::memcpy(starts, task.argument<int32_t>(kSummary) + item.panel * kPanel, 4 * round_up(item.block.columns, kPanel));
+        std::memcpy(starts, task.argument<int32_t>(kSummary) + item.panel * kPanel,
+                    4 * round_up(item.block.columns, kPanel));
         for (uint32_t &start : starts) start *= -zero;
     }
 
@@ -94,7 +97,8 @@ private:
     template <class Segment>
     uint32_t total_of_row(const Task &task, int64_t segments, Segment segment) const {
         uint32_t total = -source_zero(task) * uint32_t(4 * words_);
-        for (int64_t each = 0; each < segments; ++each) total += kernels_.sum_of_bytes(segment(each), 4 * words_ / segments);
+        for (int64_t each = 0; each < segments; ++each)
+            total += kernels_.sum_of_bytes(segment(each), 4 * words_ / segments);
         return total;
     }
 
@@ -221,9 +225,11 @@ private:
     void run_on_amx(Task &task) const {
         const Output output = output_of(task);
         int64_t *const shifts = task.own<int64_t>(shifts_at_);
-        for (int64_t tap = 0; tap < windows_.segments; ++tap) shifts[tap] = shift_of(geometry_, windows_.grid, tap) * windows_.pitch;
+        for (int64_t tap = 0; tap < windows_.segments; ++tap)
+            shifts[tap] = shift_of(geometry_, windows_.grid, tap) * windows_.pitch;
         float *const sums = task.own(sums_at_);
-        AmxWork work{geometry_, windows_, kernels_, output, is_bfloat_, shifts, task.own<char>(last_words_at_), sums, sums + kStripSums};
+        AmxWork work{geometry_, windows_,         kernels_, output, is_bfloat_, shifts, task.own<char>(last_words_at_),
+                     sums,      sums + kStripSums};
         alignas(kLineBytes) Starts starts;
         work.start = starts;
         kernels_.amx->begin();
@@ -246,7 +252,8 @@ private:
             work.rows = reinterpret_cast<const char *>(source) + rows.first * windows_.pitch;
         } else {
             work.rows = task.own<char>(windows_at_);
-            kernels_.amx->gather(geometry_, windows_, source, source_zero(task) * 0x01010101, rows, task.own<char>(windows_at_));
+            kernels_.amx->gather(geometry_, windows_, source, source_zero(task) * 0x01010101, rows,
+                                 task.own<char>(windows_at_));
         }
         uint32_t *const totals = task.own<uint32_t>(totals_at_);
         for (int64_t row = 0; has_weight_zeros_ && row < rows.size(); ++row) {

@@ -52,7 +52,8 @@ protected:
 
     Matrix matrix_of(const Task &task, const At &at, Array array, int64_t row = 0, int64_t column = 0) const {
         const auto *start = reinterpret_cast<const float *>(task.arguments[array] + at.offsets[array]);
-        return {start + row * row_strides_[array] + column * column_strides_[array], row_strides_[array], column_strides_[array]};
+        return {start + row * row_strides_[array] + column * column_strides_[array], row_strides_[array],
+                column_strides_[array]};
     }
 
     float *result_of(const Task &task, const At &at, int64_t row, int64_t column = 0) const {
@@ -77,7 +78,8 @@ protected:
                 long_sums.prepare_for(tile.depth, k + tile.depth == depth);
                 for (int64_t first = 0; first < form.rows; first += tile.rows) {
                     tile.rows = next_rows(form.rows - first, kernels_.tile_rows);
-                    for (int row = 0; row < tile.rows; ++row) rows[row] = left.start + (first + row) * left.row_stride + k;
+                    for (int row = 0; row < tile.rows; ++row)
+                        rows[row] = left.start + (first + row) * left.row_stride + k;
                     tile.result = result + first * stride + column;
                     tile.start = k ? tile.result : nullptr;
                     kernels_.multiply(tile);
@@ -121,7 +123,8 @@ public:
             const int64_t column = item / row_blocks_ % parts_ * width_, columns = std::min(width_, columns_ - column);
             const Range rows = rows_of(item % row_blocks_);
             const Matrix right = matrix_of(task, at, kRight, 0, column);
-            if (right.start != packed.start || columns != packed_columns) kernels_.pack(right, depth_, columns, task.own(panels_at_));
+            if (right.start != packed.start || columns != packed_columns)
+                kernels_.pack(right, depth_, columns, task.own(panels_at_));
             packed = right;
             packed_columns = columns;
             multiply(task, matrix_of(task, at, kLeft, rows.first), task.own(panels_at_), {rows.size(), columns}, depth_,
@@ -165,7 +168,8 @@ public:
 
     void run(Task &task) const override {
         for (int64_t item; shares_panels_ && task.phase == 0 && task.take(item);) {
-            pack(task, At(batch_, 0, item / 2), item % 2 ? kValues : kRight, task.shared(packed_at_ + item / 2 * packed_bytes_));
+            pack(task, At(batch_, 0, item / 2), item % 2 ? kValues : kRight,
+                 task.shared(packed_at_ + item / 2 * packed_bytes_));
         }
         int64_t packed[kMostLoopArrays] = {-1, -1, -1, -1};
         for (int64_t item; task.take(item);) {
@@ -190,14 +194,16 @@ private:
         float *const scores = task.own(scores_at_);
         float *const result = result_of(task, at, rows.first);
         float factors[kMostRows];
-        multiply(task, matrix_of(task, at, kLeft, rows.first), panels, {rows.size(), columns_}, depth_, scores, scores_stride_);
+        multiply(task, matrix_of(task, at, kLeft, rows.first), panels, {rows.size(), columns_}, depth_, scores,
+                 scores_stride_);
         for (int64_t row = 0; row < rows.size(); ++row) {
             const float *mask = has_mask_ ? matrix_of(task, at, kMask, rows.first + row).start : nullptr;
             factors[row] = kernels_.to_probabilities(options_, scores + row * scores_stride_, columns_, mask);
         }
         multiply(task, {scores, scores_stride_, 1}, panels + keys_bytes_ / 4, {rows.size(), width_}, columns_, result,
                  row_strides_[kResult]);
-        for (int64_t row = 0; row < rows.size(); ++row) kernels_.scale_row(result + row * row_strides_[kResult], width_, factors[row]);
+        for (int64_t row = 0; row < rows.size(); ++row)
+            kernels_.scale_row(result + row * row_strides_[kResult], width_, factors[row]);
     }
 
     const AttentionOptions options_;

@@ -36,7 +36,8 @@ public:
         int64_t *const positions = task.shared<int64_t>(positions_at_);
         float *const weights = task.shared(weights_at_);
         for (Range range; task.phase == 0 && task.take(range);) {
-            for (int64_t at = range.first; at < range.end; ++at) list_taps(at, positions + at * taps_, weights + at * taps_);
+            for (int64_t at = range.first; at < range.end; ++at)
+                list_taps(at, positions + at * taps_, weights + at * taps_);
         }
         each_slab(task, count_, [&](int64_t slab, Range part) {
             kernels_.interpolate({positions, weights, taps_, inner_}, task.argument(0) + slab * length_ * inner_, part,
@@ -77,7 +78,8 @@ private:
     void list_taps(int64_t position, int64_t *positions, float *weights) const {
         const double centre = centre_of(double(position)), first = first_tap(centre);
         double total = 0;
-        for (int64_t tap = 0; (excludes_outside_ || antialiases_) && tap < taps_; ++tap) total += weight_of(first + tap, centre);
+        for (int64_t tap = 0; (excludes_outside_ || antialiases_) && tap < taps_; ++tap)
+            total += weight_of(first + tap, centre);
         for (int64_t tap = 0; tap < taps_; ++tap) {
             positions[tap] = std::min(int64_t(std::clamp(first + tap, 0.0, double(length_))), length_ - 1);
             weights[tap] = float(weight_of(first + tap, centre) / (total ? total : 1));

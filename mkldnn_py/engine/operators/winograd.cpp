@@ -1,7 +1,8 @@
 // A 3x3 convolution by Winograd's method: patches of the source are transformed, multiplied by weights that were
 // transformed beforehand, and transformed back. An uneven patch is summed directly.
 //
-// The `kernel` of both axes is that of the transformed weights, 4 or 6, which lie as (kernel, kernel, panels, inputs, 16).
+// The `kernel` of both axes is that of the transformed weights, 4 or 6, which lie as (kernel, kernel, panels, inputs,
+// 16).
 #include <utility>
 
 #include "layer.h"
@@ -154,7 +155,8 @@ private:
                 Lookahead lookahead(column + width < columns ? tile.panels + width * inputs : next_point, tile, tiles);
                 for (int64_t first = 0; first < count; first += tile.rows) {
                     tile.rows = next_rows(count - first, kernels_.tile_rows);
-                    for (int row = 0; row < tile.rows; ++row) rows[row] = run.points + point * input_stride_ + (first + row) * pitch_;
+                    for (int row = 0; row < tile.rows; ++row)
+                        rows[row] = run.points + point * input_stride_ + (first + row) * pitch_;
                     tile.result = task.own(outputs_at_) + point * output_stride_ + first * block_width_ + column;
                     lookahead.assign(tile);
                     kernels_.multiply(tile);
@@ -183,8 +185,8 @@ private:
                 tile.rows = next_rows(positions - x, kernels_.tile_rows);
                 for (int tap = 0; tap < 9; ++tap) {
                     for (int row = 0; row < tile.rows; ++row) {
-                        pixels[tap][row] = patch.pixel(geometry_, task.argument(kSource), y + tap / 3, x + row + tap % 3,
-                                                       task.own(zeros_at_));
+                        pixels[tap][row] = patch.pixel(geometry_, task.argument(kSource), y + tap / 3,
+                                                       x + row + tap % 3, task.own(zeros_at_));
                     }
                 }
                 const int64_t first = geometry_.result_grid().index_of({patch.sample, 0, patch.y + y, patch.x + x});

@@ -321,7 +321,7 @@ def import_model(file: OnnxFile) -> Blueprint:
         raise ArgumentError("it needs an output")
     nodes = needed(importer.blueprint.nodes, importer.blueprint.results)
     blueprint = importer.blueprint._replace(nodes=nodes)
-    for mistake in checks.wiring_mistakes(blueprint):
+    for mistake in checks.dataflow_mistakes(blueprint):
         raise ArgumentError(mistake)
 
     refusals = [(node, importer.refusals[id(node)]) for node in nodes if id(node) in importer.refusals]

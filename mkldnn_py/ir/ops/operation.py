@@ -22,7 +22,7 @@ class Operation(NamedTuple):
     meaning: Callable[..., Any]
     # Gives phantoms of the results, from phantoms. An op that only makes views has none: its meaning serves.
     form: Callable[..., Any] | None
-    decisive: tuple[int, ...] = ()  # the inputs whose values decide the shapes, and so are no phantoms
+    shaping: tuple[int, ...] = ()  # the inputs whose values decide the shapes, and so are no phantoms
     measured: tuple[int, ...] = ()  # the inputs of which only the shape and type matter
     passed_on: tuple[str, ...] = ()  # the attributes that `meaning` takes as **keywords
 

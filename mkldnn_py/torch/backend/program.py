@@ -9,7 +9,7 @@ from torch import fx
 from mkldnn_py.compiler import binding
 from mkldnn_py.compiler.binding import Binding
 from mkldnn_py.compiler.passes import activations, padding
-from mkldnn_py.compiler.passes.rewriting import Wiring, rewritten, wiring_of
+from mkldnn_py.compiler.passes.rewriting import Rewriter, rewriter_for, rewritten
 from mkldnn_py.compiler.steps import NUMPY
 from mkldnn_py.errors import AllocationError, ArgumentError, Error
 from mkldnn_py.ir.model import Blueprint, Node, needed
@@ -63,10 +63,10 @@ class Template(NamedTuple):
                 index, swapped = self.layer_weights[node.inputs[1]]
                 constants[node.inputs[1]] = packed_weights.packed(weights[index], swapped, node)
         whole = Blueprint((), (), self.results, self.nodes, constants, {})
-        wiring = wiring_of(whole)
+        rewriter = rewriter_for(whole)
         for rule in (activations.recognise, padding.absorb):
-            wiring.rewrite(rule)
-        return rewritten(whole, wiring)
+            rewriter.rewrite(rule)
+        return rewritten(whole, rewriter)
 
 
 class _Bound(NamedTuple):
@@ -118,8 +118,8 @@ class PartitionProgram:
             for name, x, order in zip(self._names, inputs, orders, strict=True)
         }
         turns = list(map(_transpose, stored, self._names, map(_inverse, orders)))
-        wiring = binding.fused_graph(self._blueprint._replace(nodes=turns + self._blueprint.nodes), stored, set())
-        shapes = [*(x.shape for x in inputs), *(wiring.values.forms[name].shape for name in wiring.results)]
+        rewriter = binding.fused_graph(self._blueprint._replace(nodes=turns + self._blueprint.nodes), stored, set())
+        shapes = [*(x.shape for x in inputs), *(rewriter.values.forms[name].shape for name in rewriter.results)]
         if any(0 in shape for shape in shapes):
             return "it has an empty tensor"
         # torch chooses strides by the order of the inputs' axes, and ignores those of size 1.
@@ -129,7 +129,7 @@ class PartitionProgram:
             known = list(map(_memory_order, expected := in_torch()))
         if isinstance(known, str):
             return known
-        bound = _Bound(Binding(_delivering(wiring, known), list(stored)), orders, list(map(_inverse, known)))
+        bound = _Bound(Binding(_delivering(rewriter, known), list(stored)), orders, list(map(_inverse, known)))
         for step in bound.binding.steps:
             if any(action.kernel == NUMPY for action in step.actions):
                 return f"we have no native kernel for its {step.node.op} on these shapes"
@@ -154,10 +154,12 @@ def _transpose(source: str, result: str, order: Shape) -> Node:
     return Node("Transpose", result, (source,), (result,), {"perm": list(order)})
 
 
-def _delivering(wiring: Wiring, orders: list[Shape]) -> Wiring:
+def _delivering(rewriter: Rewriter, orders: list[Shape]) -> Rewriter:
     """Return the network with each result's axes in an order."""
-    if [wiring.values.forms[name].ndim for name in wiring.results] != list(map(len, orders)):
+    if [rewriter.values.forms[name].ndim for name in rewriter.results] != list(map(len, orders)):
         raise ArgumentError("a shape changes in place")
-    turns = [_transpose(name, wiring.new_name(name), order) for name, order in zip(wiring.results, orders, strict=True)]
-    left = [node for node in turns if not wiring.values.infer(node)]
-    return Wiring(wiring.nodes + left, [node.outputs[0] for node in turns], wiring.values)
+    turns = [
+        _transpose(name, rewriter.new_name(name), order) for name, order in zip(rewriter.results, orders, strict=True)
+    ]
+    left = [node for node in turns if not rewriter.values.infer(node)]
+    return Rewriter(rewriter.nodes + left, [node.outputs[0] for node in turns], rewriter.values)
