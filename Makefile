@@ -63,7 +63,7 @@ lint: install $(VENV)/has-test
 	ruff check .
 	ruff format --check --quiet .
 	cython-lint $(shell find mkldnn_py -name '*.pyx' -o -name '*.pxd')
-	clang-format --dry-run --Werror $(shell find mkldnn_py bench -name '*.cpp' -o -name '*.h')
+	clang-format --dry-run --Werror $(shell find mkldnn_py bench tests -name '*.cpp' -o -name '*.h')
 	mypy
 	cd build && $(PY) -m mypy.stubtest --mypy-config-file ../pyproject.toml --allowlist ../tools/stubtest_allowlist.txt mkldnn_py
 

@@ -44,6 +44,11 @@ def _serve(setup: Setup, pipe: Connection) -> None:
         pipe.send((time.perf_counter() - start) / repeats)
 
 
+def _stop(pid: int) -> None:
+    os.kill(pid, signal.SIGSTOP)
+    os.waitpid(pid, os.WUNTRACED)
+
+
 def race(setups: Sequence[Setup], rounds: int = 15) -> list[float]:
     """Return the median seconds of each contender. Those that wait are stopped, so their threads cannot spin."""
     context = multiprocessing.get_context("spawn")
@@ -56,14 +61,14 @@ def race(setups: Sequence[Setup], rounds: int = 15) -> list[float]:
             theirs.close()
             workers.append((process, ours))
             ours.recv()
-            os.kill(process.pid, signal.SIGSTOP)
+            _stop(process.pid)
         times: list[list[float]] = [[] for _ in workers]
         for _ in range(rounds):
             for (process, pipe), taken in zip(workers, times, strict=True):
                 os.kill(process.pid, signal.SIGCONT)
                 pipe.send(True)
                 taken.append(pipe.recv())
-                os.kill(process.pid, signal.SIGSTOP)
+                _stop(process.pid)
         return [statistics.median(taken) for taken in times]
     finally:
         for process, _ in workers:

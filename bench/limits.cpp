@@ -1,4 +1,4 @@
-// What this CPU can do at best. bench/kernels.py compiles it for the machine.
+// What this CPU can do at best. bench/single_kernels.py compiles it for the machine.
 #include <cstdint>
 
 #ifdef __AVX512F__

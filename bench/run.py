@@ -9,12 +9,14 @@ from pathlib import Path
 import charts
 import conversions
 import files
-import kernels
+import single_kernels
+import many_cores
 import models
 import narrow
 import networks
 import running
 import serving
+import sharing
 from harness import Row
 
 import mkldnn_py as mk
@@ -27,8 +29,10 @@ GROUPS = {
         conversions.packing,
         conversions.families,
         serving.serving,
+        sharing.sharing,
+        many_cores.many_cores,
         running.layers,
-        kernels.kernels,
+        single_kernels.kernels,
         files.streaming,
         models.drop_in,
         models.loading,

@@ -1,6 +1,6 @@
 """Serve a compiled network over HTTP. docs/serving.md explains it.
 
-    NETWORK=model.net OMP_NUM_THREADS=1 gunicorn --pythonpath examples --workers 2 server:application
+    NETWORK=model.net gunicorn --pythonpath examples --workers 2 server:application
 
 POST a JSON object with a nested list for each input, and get one with a nested list for each output.
 """

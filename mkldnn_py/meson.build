@@ -39,4 +39,4 @@ endforeach
 build_only = run_command(py, files('../tools/list_build_files.py'), meson.current_source_dir(), check: true)
 install_subdir('.', install_dir: package_dir, strip_directory: true, install_tag: 'python-runtime',
   exclude_files: build_only.stdout().splitlines(),
-  exclude_directories: ['engine/isa', 'engine/kernels', 'engine/operators', '__pycache__'])
+  exclude_directories: ['engine/isa', 'engine/kernels', 'engine/operators', 'engine/threads', '__pycache__'])

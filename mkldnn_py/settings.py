@@ -20,7 +20,7 @@ def info() -> dict[str, Any]:
         "onednn": ".".join(map(str, _runtime.ONEDNN)),
         "onednn_origin": _runtime.ORIGIN,
         "isa": _runtime.isa(),
-        "threads": engine.thread_count(),
+        "threads": get_num_threads(),
     }
 
 
@@ -42,13 +42,15 @@ def stats() -> dict[str, int]:
 def set_num_threads(n: int | None) -> None:
     """Use `n` threads for every call, from any Python thread. torch's own count is left alone.
 
-    The default, None, follows OpenMP's count, and so ``OMP_NUM_THREADS`` and ``torch.set_num_threads``.
+    The default, None, follows ``OMP_NUM_THREADS`` and ``torch.set_num_threads``. Without those, it is the number of
+    cores that the affinity and a container's quota allow.
     """
     engine.set_thread_count(0 if n is None else integer(n, "n", "set_num_threads", 1, limits.THREADS))
 
 
 def get_num_threads() -> int:
     """Return the number of threads that a call from this thread will use."""
+    engine.count_cores_again()
     return engine.thread_count()
 
 

@@ -59,12 +59,13 @@ def test_a_class_name_has_one_meaning():
     assert [name for name, count in collections.Counter(names).items() if count > 1] == []
 
 
-def test_the_engine_knows_neither_python_nor_onednn_and_one_file_knows_threads():
+def test_the_engine_knows_neither_python_nor_onednn_and_one_folder_knows_threads():
     files = [path for path in (PACKAGE / "engine").rglob("*") if path.suffix in (".cpp", ".h")]
     headers = {path.name: set(re.findall(r"#include <(.*)>", path.read_text())) for path in files}
     assert len(headers) > 40
     assert not any(re.search("Python|numpy|dnnl", name) for names in headers.values() for name in names)
-    assert [name for name, names in headers.items() if names & {"omp.h", "thread"}] == ["threads.cpp"]
+    threaded = {path.parent.name for path in files if headers[path.name] & {"omp.h", "thread", "sched.h"}}
+    assert threaded == {"threads"}
 
 
 def test_running_a_network_loads_no_onednn_and_no_reader():

@@ -48,9 +48,9 @@ def fused_graph(blueprint: Blueprint, inputs: Mapping[str, Array], settings: set
 
 
 class Binding:
-    """A network for one set of input shapes. It is immutable, so threads share it."""
+    """A network for one set of input shapes. It is immutable, so threads share it. `threads` is as for `Program`."""
 
-    def __init__(self, rewriter: Rewriter, inputs: Sequence[str]) -> None:
+    def __init__(self, rewriter: Rewriter, inputs: Sequence[str], threads: int | None = None) -> None:
         values = rewriter.values
         self.outputs = [phantom(values.forms[name].shape, values.forms[name].dtype) for name in rewriter.results]
         self.looks_for_nan = checks.looks_for_nan(rewriter.nodes, values.forms)
@@ -60,7 +60,7 @@ class Binding:
         actions = [action for step in self.steps for action in step.actions]
         _require_memory(plan_workspace(actions) + sum(form.nbytes for form in self.outputs))
         calls = [(each.call, [buffer.place(offset) for buffer, offset in each.places]) for each in actions]
-        self.program = Program(len(inputs) + len(self.outputs), calls)
+        self.program = Program(len(inputs) + len(self.outputs), calls, threads=threads)
         self.held_bytes = builder.held_bytes + 2000 * len(self.steps)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -72,6 +72,11 @@ class Binding:
     def seconds(self, inputs: Sequence[Array]) -> list[float]:
         """Run, and return the time of each step."""
         return list(map(sum, self._by_steps(self.program.timed(*inputs, *self._new_results()))))
+
+    def item_seconds(self, inputs: Sequence[Array]) -> list[list[list[list[float]]]]:
+        """Run, and return what `Program.timed_by_items` does for each step, with its calls' phases in one list."""
+        timed = self.program.timed_by_items(*inputs, *self._new_results())
+        return [list(itertools.chain(*calls)) for calls in self._by_steps(timed)]
 
     def kernels(self) -> list[list[str]]:
         """Return the names of each step's kernels."""

@@ -3,6 +3,8 @@
 from mkldnn_py.engine._program import (
     VERSION,
     Program,
+    count_cores_again,
+    follow_torch,
     has_instructions_for,
     has_loop,
     instruction_sets,
@@ -13,6 +15,8 @@ from mkldnn_py.engine._program import (
 __all__ = [
     "VERSION",
     "Program",
+    "count_cores_again",
+    "follow_torch",
     "has_instructions_for",
     "has_loop",
     "instruction_sets",

@@ -15,12 +15,22 @@ cdef extern from "engine/isa/cpu.h" namespace "engine" nogil:
         Kernels kernels
     const vector[InstructionSet]& instruction_sets()
 
-cdef extern from "engine/threads.h" namespace "engine" nogil:
-    struct Team:
-        int threads
-    size_t missing_room(Team team)
+cdef extern from "engine/threads/count.h" namespace "engine" nogil:
+    void set_quota(int cores)
     int thread_count()
     int set_thread_count(int threads)
+
+cdef extern from "engine/threads/openmp.h" namespace "engine::openmp" nogil:
+    int openmp_thread_count "engine::openmp::thread_count"()
+    int most_threads()
+    void note_team(int threads)
+    size_t missing_room(int threads)
+
+cdef extern from "engine/threads/team.h" namespace "engine" nogil:
+    struct TeamChoice:
+        int threads, openmp_threads
+        vector[vector[vector[double]]]* times
+    TeamChoice choose_team(int threads, bint may_follow)
 
 cdef extern from "engine/program.h" namespace "engine" nogil:
     const int kWorkspace
@@ -63,4 +73,5 @@ cdef extern from "engine/program.h" namespace "engine" nogil:
         const Needs& needs(size_t step)
         const char* variant(size_t step)
         vector[char*] bases
-        Failure run(size_t& step, size_t end, Team team)
+        Failure run(size_t& step, size_t end, const TeamChoice& choice, double seconds) except +
+        bint is_for_host(size_t step)

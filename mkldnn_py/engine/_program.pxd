@@ -5,8 +5,8 @@ from libcpp.vector cimport vector
 cimport mkldnn_py.engine._engine as engine
 
 
-cpdef int thread_count() noexcept nogil
-cdef int require_room_for_team(int threads) except -1
+cpdef int thread_count() except -1
+cdef int enter_openmp(int threads) except -1
 
 
 cdef class Foreign:
@@ -16,14 +16,24 @@ cdef class Foreign:
 
 
 @cython.final
+cdef class Stopwatch:
+    cdef list seconds
+    cdef bint times_items
+
+
+@cython.final
 cdef class Program:
     cdef engine.Program program
     cdef vector[engine.Frame*] idle
     cdef list constants, foreign
     cdef dict hosts
+    cdef bint keeps_to_pool
+    cdef int threads
 
     cdef int add_step(self, call, places) except -1
     cdef engine.Frame* take_frame(self) except NULL
-    cdef int run_on(self, tuple arrays, cnp.ndarray workspace, list seconds) except -1
-    cdef int launch(self, char** bases, owner, list seconds) except -1
-    cdef int run_steps(self, engine.Frame* frame, size_t step, size_t end, owner) except -1
+    cdef int run_on(self, tuple arrays, cnp.ndarray workspace, Stopwatch watch) except -1
+    cdef int launch(self, char** bases, owner, Stopwatch watch) except -1
+    cdef int time_steps(self, engine.Frame* frame, engine.TeamChoice team, owner, Stopwatch watch) except -1
+    cdef int run_steps(self, engine.Frame* frame, size_t step, size_t end, engine.TeamChoice team, owner) except -1
+    cdef int run_on_host(self, engine.Frame* frame, size_t step, owner) except -1

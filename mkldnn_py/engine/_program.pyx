@@ -6,18 +6,22 @@ made and when arrays are passed, so neither a mistake in Python code nor a file 
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
 from libcpp.vector cimport vector
 
 cimport mkldnn_py.engine._engine as engine
 cimport mkldnn_py.engine._file_guard as file_guard
 cimport mkldnn_py.engine._memory as memory
-from mkldnn_py.engine._engine cimport Constant, Place, Team
+from mkldnn_py.engine._engine cimport Constant, Place, TeamChoice
 from mkldnn_py.values._arrays cimport wrap
 
+import sys
 from time import perf_counter
 
 import numpy as np
 
+from mkldnn_py.engine.quota import cores_in_quota
 from mkldnn_py.errors import AllocationError, ArgumentError, OutOfRangeError, UnsupportedError
 
 cnp.import_array()
@@ -28,20 +32,50 @@ cdef extern from *:
 
 VERSION = MKLDNN_PY_VERSION.decode()
 cdef cnp.dtype BYTE = np.dtype(np.uint8)
+cdef dict modules = sys.modules
+cdef double SECONDS_BETWEEN_SIGNALS = 0.05  # as taking the GIL back can cost 5 ms
 
 
-cpdef int thread_count() noexcept nogil:
+cdef extern from *:
+    """static thread_local bool has_asked_torch = false;"""
+    bint has_asked_torch
+
+
+cpdef int thread_count() except -1:
     """Return how many threads a call from this one gets."""
+    global has_asked_torch
+    # torch passes its setting on to a thread's OpenMP when that thread first asks for it.
+    if not has_asked_torch and "torch" in modules and hasattr(modules["torch"], "get_num_threads"):
+        has_asked_torch = True
+        modules["torch"].get_num_threads()
     return engine.thread_count()
 
 
 def set_thread_count(int threads):
-    """Use `threads` from every calling thread, or follow OpenMP's own count if it is 0. Return the old setting."""
+    """Use `threads` from every calling thread, or the default if it is 0. Return the old setting."""
     return engine.set_thread_count(threads)
 
 
+def count_cores_again():
+    """Read the quota and this thread's affinity now."""
+    engine.set_quota(cores_in_quota() or 0)
+
+
+def follow_torch():
+    """Let what this thread runs in the next milliseconds use torch's threads."""
+    thread_count()
+    engine.note_team(engine.openmp_thread_count())
+
+
+cdef int enter_openmp(int threads) except -1:
+    """Call it before oneDNN starts a team."""
+    require_room_for_team(threads)
+    engine.note_team(threads)
+    return 0
+
+
 cdef int require_room_for_team(int threads) except -1:
-    cdef size_t missing = engine.missing_room(Team(threads))
+    cdef size_t missing = engine.missing_room(threads)
     if missing:
         raise AllocationError.of_address_space(f"start {threads} threads", missing)
     return 0
@@ -95,6 +129,12 @@ cdef class Foreign:
 
 
 @cython.final
+cdef class Stopwatch:
+    def __cinit__(self):
+        self.seconds = []
+
+
+@cython.final
 cdef class Program:
     """Any number of threads may run it at once.
 
@@ -105,9 +145,12 @@ cdef class Program:
     steps : iterable of (Call, iterable of Place)
     isa : str, optional
         One of `instruction_sets`, in place of the best.
+    threads : int, optional
+        With it, the program keeps to the pool: with so many threads, or with `thread_count` if it is 0.
     """
 
-    def __cinit__(self, unsigned short count, steps, str isa=None):
+    def __cinit__(self, unsigned short count, steps, str isa=None, threads=None):
+        self.keeps_to_pool, self.threads = threads is not None, threads or 0
         self.constants, self.foreign, self.hosts = [], [], {}
         self.program.kernels, self.program.argument_count = kernels_for(isa), count + 1
         try:
@@ -156,7 +199,7 @@ cdef class Program:
     cdef engine.Frame* take_frame(self) except NULL:
         """Return a frame that no other call has, sized for the present threads."""
         cdef engine.Frame* frame = NULL
-        cdef int threads = engine.thread_count()
+        cdef int threads = min(self.threads, engine.most_threads()) if self.threads else thread_count()
         try:
             if self.idle.empty():
                 frame = new engine.Frame(self.program)
@@ -193,11 +236,18 @@ cdef class Program:
 
     def timed(self, *arrays):
         """Run as `execute` does, and return the seconds of each step."""
-        seconds = []
-        self.run_on(arrays, None, seconds)
-        return seconds
+        cdef Stopwatch watch = Stopwatch()
+        self.run_on(arrays, None, watch)
+        return watch.seconds
 
-    cdef int run_on(self, tuple arrays, cnp.ndarray workspace, list seconds) except -1:
+    def timed_by_items(self, *arrays):
+        """Run on this thread alone. For each step, each phase and each thread's share, return its items' seconds."""
+        cdef Stopwatch watch = Stopwatch()
+        watch.times_items = True
+        self.run_on(arrays, None, watch)
+        return watch.seconds
+
+    cdef int run_on(self, tuple arrays, cnp.ndarray workspace, Stopwatch watch) except -1:
         cdef vector[char*] bases
         cdef engine.Frame* frame = self.take_frame()
         cdef int index, count = self.program.argument_count - 1
@@ -210,19 +260,16 @@ cdef class Program:
             raise ArgumentError("the workspace must be aligned to 64 bytes")
         for index in range(count):
             bases.push_back(start_of(arrays[index], frame.extent(index + 1), index))
-        return self.launch(bases.data(), (arrays, workspace) if self.hosts else None, seconds)
+        return self.launch(bases.data(), (arrays, workspace) if self.hosts else None, watch)
 
-    cdef int launch(self, char** bases, owner, list seconds) except -1:
+    cdef int launch(self, char** bases, owner, Stopwatch watch) except -1:
         """Run on a workspace, which may be NULL, and arguments. They reach far enough, and `owner` keeps them alive."""
         cdef Foreign foreign
         cdef memory.Block workspace = None
-        cdef size_t step
+        cdef TeamChoice team
         cdef int index
         cdef engine.Frame* frame = self.take_frame()
         try:
-            require_room_for_team(frame.threads())
-            for foreign in self.foreign:
-                foreign.before_run()
             for index in range(self.program.argument_count):
                 frame.bases[index] = bases[index]
                 file_guard.confirm_at(bases[index])
@@ -230,13 +277,15 @@ cdef class Program:
                 workspace = memory.take_workspace(frame.extent(engine.kWorkspace).bytes)
                 frame.bases[engine.kWorkspace] = <char*>workspace.data
             owner = (self, workspace, owner) if self.hosts else None
-            if seconds is None:
-                self.run_steps(frame, 0, self.program.steps.size(), owner)
+            for foreign in self.foreign:
+                foreign.before_run()
+                engine.note_team(frame.threads())
+            team = engine.choose_team(frame.threads(), not self.keeps_to_pool)
+            require_room_for_team(team.openmp_threads)
+            if watch is None:
+                self.run_steps(frame, 0, self.program.steps.size(), team, owner)
             else:
-                for step in range(self.program.steps.size()):
-                    start = perf_counter()
-                    self.run_steps(frame, step, step + 1, owner)
-                    seconds.append(perf_counter() - start)
+                self.time_steps(frame, team, owner, watch)
         finally:
             self.idle.push_back(frame)
             if workspace is not None:
@@ -245,21 +294,48 @@ cdef class Program:
             file_guard.confirm_at(bases[index])
         return 0
 
-    cdef int run_steps(self, engine.Frame* frame, size_t step, size_t end, owner) except -1:
+    cdef int time_steps(self, engine.Frame* frame, TeamChoice team, owner, Stopwatch watch) except -1:
+        cdef vector[vector[vector[double]]] phases
+        cdef size_t step
+        team.times = &phases if watch.times_items else NULL
+        for step in range(self.program.steps.size()):
+            phases.clear()
+            start = perf_counter()
+            self.run_steps(frame, step, step + 1, team, owner)
+            seconds = perf_counter() - start
+            watch.seconds.append((list(phases) or [[[seconds]]]) if watch.times_items else seconds)
+        return 0
+
+    cdef int run_steps(self, engine.Frame* frame, size_t step, size_t end, TeamChoice team, owner) except -1:
         cdef engine.Failure failure
-        while True:
+        cdef double seconds = SECONDS_BETWEEN_SIGNALS
+        while step < end:
+            if frame.is_for_host(step):
+                self.run_on_host(frame, step, owner)
+                step += 1
+                continue
             with nogil:
-                failure = frame.run(step, end, Team(frame.threads()))
+                failure = frame.run(step, end, team, seconds)
             if failure != engine.Failure.kNone:
                 raise error_for(failure, step)
-            if step == end:
-                return 0
-            try:
-                self.hosts[step](*host_arguments(frame, self.program.steps[step].places, step, owner))
-            except OutOfRangeError as error:
-                error.step = step
-                raise
-            step += 1
+            if step < end and not frame.is_for_host(step):
+                PyErr_CheckSignals()
+                seconds = seconds if handles_signals() else INFINITY
+        return 0
+
+    cdef int run_on_host(self, engine.Frame* frame, size_t step, owner) except -1:
+        try:
+            self.hosts[step](frame.threads(), *host_arguments(frame, self.program.steps[step].places, step, owner))
+        except OutOfRangeError as error:
+            error.step = step
+            raise
+        return 0
+
+
+cdef bint handles_signals() except -1:
+    import threading
+
+    return threading.current_thread() is threading.main_thread()
 
 
 cdef list host_arguments(engine.Frame* frame, const vector[Place]& places, size_t step, owner):
@@ -282,3 +358,6 @@ cdef object error_for(engine.Failure failure, size_t step):
     if failure == engine.Failure.kOutOfMemory:
         return AllocationError("a kernel ran out of memory")
     return UnsupportedError("a kernel failed")
+
+
+count_cores_again()

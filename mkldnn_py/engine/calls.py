@@ -21,7 +21,7 @@ class Call(NamedTuple):
 
 
 def on_host(function: Callable[..., None], sizes: Shape, written: int, label: str) -> Call:
-    """Call a function with an array of bytes for each of `sizes`. It may write the first few."""
+    """Call a function with the thread count, and an array of bytes for each of `sizes`. It may write the first few."""
     return Call(function, [index < written for index in range(len(sizes))], sizes, label)
 
 

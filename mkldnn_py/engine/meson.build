@@ -10,7 +10,8 @@ kernels = files(
 operators = files(
   'operators/along_axis.cpp', 'operators/blocks.cpp', 'operators/convolution.cpp', 'operators/copy.cpp',
   'operators/elementwise.cpp', 'operators/layer.cpp', 'operators/lines.cpp', 'operators/narrow_convolution.cpp',
-  'operators/products.cpp', 'operators/resize.cpp', 'operators/walk.cpp', 'operators/winograd.cpp',
+  'operators/products.cpp', 'operators/resize.cpp', 'operators/subnormals.cpp', 'operators/walk.cpp',
+  'operators/winograd.cpp',
 )
 
 # The kernels are built once for each instruction set. Its header in isa/ turns its instructions on.
@@ -18,8 +19,9 @@ instruction_sets = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {'avx2': [], 'avx512': files('kernels/amx.cpp')}
 endif
+threads = files('threads/count.cpp', 'threads/openmp.cpp', 'threads/pool.cpp', 'threads/team.cpp')
 engine = [
-  static_library('engine', operators, 'isa/cpu.cpp', 'program.cpp', 'threads.cpp', dependencies: openmp,
+  static_library('engine', operators, threads, 'isa/cpu.cpp', 'program.cpp', dependencies: openmp,
     override_options: options, cpp_args: '-ffp-contract=off', gnu_symbol_visibility: 'hidden'),
 ]
 kernel_flags = ['-fopenmp-simd', '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast', '-Wno-psabi']

@@ -1,5 +1,7 @@
 #include "program.h"
 
+#include "isa/control.h"
+
 namespace engine {
 namespace {
 
@@ -83,30 +85,39 @@ void Frame::place_arguments(const Step &step, const Needs &needs) {
     }
 }
 
-Failure Frame::run(size_t &step, size_t end, Team team) {
-    assert(team.threads == threads_);
-    for (; step < end && program_.steps[step].name != kHost; ++step) {
+bool Frame::is_for_host(size_t step) const { return program_.steps[step].name == kHost; }
+
+Failure Frame::run(size_t &step, size_t end, const TeamChoice &choice, double seconds) {
+    assert(choice.threads == threads_);
+    const Team team(choice);
+    const Clock::time_point start = Clock::now();
+    while (step < end && !is_for_host(step)) {
         if (const Failure failure = run_step(step, team); failure != Failure::kNone) return failure;
+        if (++step < end && std::chrono::duration<double>(Clock::now() - start).count() > seconds) break;
     }
     return Failure::kNone;
 }
 
-Failure Frame::run_step(size_t step, Team team) {
+Failure Frame::run_step(size_t step, const Team &team) {
     const std::vector<Place> &places = program_.steps[step].places;
     const Needs &needs = needs_[step];
     for (size_t index = 0; index < places.size(); ++index) {
         arguments_[index] = needs.arguments[index].bytes ? bases[places[index].base] + places[index].offset : nullptr;
     }
     char *const shared = bases[kWorkspace] + scratch_at_;
+    const bool has_weights = places.size() > 1 && places[1].base >= program_.argument_count;
+    const bool flushes = has_weights && operators_[step]->flushes_subnormals(arguments_.data());
+    const uint32_t mode = float_mode() | (flushes ? kFlushesSubnormals : 0);
     std::atomic<Failure> failure{Failure::kNone};
     for (size_t phase = 0; phase < needs.phases.size(); ++phase) {
         const Needs::Phase &size = needs.phases[phase];
         const auto work = [&](int seat, Items &items) {
+            const FloatMode as_the_caller(mode);
             char *const own = shared + needs.shared_bytes + seat * needs.own_bytes;
             Task task{int(phase), size, arguments_.data(), shared, own, items, failure};
             operators_[step]->run(task);
         };
-        engine::run(job_of(size.items, size.threads, work), team);
+        team.run(job_of(size.items, size.threads, work));
     }
     return failure;
 }

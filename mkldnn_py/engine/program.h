@@ -4,6 +4,7 @@
 #pragma once
 
 #include "operators/operator.h"
+#include "threads/team.h"
 
 namespace engine {
 
@@ -53,12 +54,14 @@ public:
     // The caller sets those of the workspace and of its arrays.
     std::vector<char *> bases;
 
-    // Runs the steps from `step` up to `end` or to one for the host, and moves `step` on. It stays at one that fails.
-    Failure run(size_t &step, size_t end, Team team);
+    // Runs steps from `step` on, and moves that along. It stops at `end`, at one for the host, at one that fails, and
+    // after the one during which so many `seconds` have passed.
+    Failure run(size_t &step, size_t end, const TeamChoice &choice, double seconds);
+    bool is_for_host(size_t step) const;
 
 private:
     void place_arguments(const Step &step, const Needs &needs);
-    Failure run_step(size_t step, Team team);
+    Failure run_step(size_t step, const Team &team);
 
     const Program &program_;
     std::vector<std::unique_ptr<Operator>> operators_;

@@ -22,16 +22,9 @@ _TO_THE_CALLER = 5  # from `warn`, past `Operator` and `Layer`
 _copies: weakref.WeakKeyDictionary[Tensor, dict[object, Array]] = weakref.WeakKeyDictionary()
 _warned: weakref.WeakValueDictionary[object, Tensor] = weakref.WeakValueDictionary()
 _announced: weakref.WeakSet[Tensor] = weakref.WeakSet()
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-def _forget_copies() -> None:
-    with _lock:
-        _copies.clear()
-
-
-cache.on_clear.append(_forget_copies)
+# So that threads make a copy once. A forked child has locks of its own, as it might inherit one that is held.
+_locks: "weakref.WeakValueDictionary[tuple[int, int], threading.RLock]" = weakref.WeakValueDictionary()
+cache.on_clear.append(_copies.clear)
 
 
 def repacked(
@@ -44,7 +37,7 @@ def repacked(
     key = place, integers
     if (data := _copies.get(weight, {}).get(key)) is not None:
         return data, False
-    with _lock:
+    with _locks.setdefault((os.getpid(), id(weight)), threading.RLock()):
         copies = _copies.setdefault(weight, {})
         if key in copies:
             return copies[key], False

@@ -20,6 +20,7 @@ from mkldnn_py.ir.ops.operation import MISTAKES, is_float, phantom
 from mkldnn_py.network import arguments
 from mkldnn_py.network.reports import StepReports, bfloat_cost, describe
 from mkldnn_py.values import cache, limits
+from mkldnn_py.values.arguments import integer
 from mkldnn_py.values.dtypes import Array
 
 _PROFILED_RUNS = 5
@@ -35,6 +36,8 @@ class Network:
         The file is mapped, so that processes share one copy of its weights.
     verify : bool
         Check the checksum of every weight now. The graph is always checked.
+    threads : int, optional
+        The most that a call uses, in place of `get_num_threads`.
 
     Attributes
     ----------
@@ -47,7 +50,8 @@ class Network:
 
     __module__ = "mkldnn_py"
 
-    def __init__(self, path: PathLike, *, verify: bool = True) -> None:
+    def __init__(self, path: PathLike, *, verify: bool = True, threads: int | None = None) -> None:
+        self._threads = None if threads is None else integer(threads, "threads", "Network", 1, limits.THREADS)
         artifact = Artifact(path, verify=False)
         self._location, self._verify = os.path.abspath(artifact.path), verify
         self._file, contents = parts(artifact)
@@ -135,7 +139,7 @@ class Network:
         check_shapes(self.inputs, {name: x.shape for name, x in given.items()})
         conditions.require_all(self._blueprint.conditions, self.inputs, [x.shape for x in arrays])
         try:
-            return Binding(fused_graph(self._blueprint, given, self._settings), list(given))
+            return Binding(fused_graph(self._blueprint, given, self._settings), list(given), self._threads or 0)
         except ArgumentError as error:
             shapes = ", ".join(f"{name!r} of shape {list(x.shape)}" for name, x in given.items())
             raise type(error)(f"Network: it cannot run on {shapes}: {error}") from None
@@ -171,7 +175,7 @@ class Network:
         return f"{message}; the indices come from input {' and '.join(names)}" if names else message
 
     def __reduce__(self) -> Any:
-        return _reopen, (self._location, self._verify, self._checksum)
+        return _reopen, (self._location, self._verify, self._checksum, self._threads)
 
     def __copy__(self) -> "Network":
         return self
@@ -191,9 +195,9 @@ def _with_list(port: Port) -> Port:
     return port if port.shape is None else port._replace(shape=list(port.shape))
 
 
-def _reopen(path: str, verify: bool, checksum: str | None = None) -> Network:
+def _reopen(path: str, verify: bool, checksum: str | None = None, threads: int | None = None) -> Network:
     """Unpickle a Network. Stored pickles name this function, and the earliest have no checksum."""
-    network = Network(path, verify=verify)
+    network = Network(path, verify=verify, threads=threads)
     if checksum not in (None, network._checksum):
         raise ArtifactError(f"{path}: it now holds another network than the one that was pickled")
     return network

@@ -309,7 +309,7 @@ cdef class Kernel:
                     tensors[index] = self.wrap(index, results[index - self.inputs])
                 elif tensors[index] == NULL:
                     tensors[index] = self.wrap(index, held[self.sources[index]])
-            program.require_room_for_team(self.threads)
+            program.enter_openmp(self.threads)
             if not self.has_run:  # oneDNN's GEMM makes its code when it first runs
                 jit.require_room_for_code()
             runtime.check(c.dnnl_stream_create(&stream, engine, c.dnnl_stream_default_flags), "create a stream")

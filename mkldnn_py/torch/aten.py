@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from mkldnn_py import weights
+from mkldnn_py.engine import follow_torch
 from mkldnn_py.tensor import from_dense
 from mkldnn_py.torch.dropin.tensor import MkldnnTensor, packed_value
 from mkldnn_py.torch.tensors import mkldnn_to_dense
@@ -32,6 +33,7 @@ get_mkldnn_dtype = get_onednn_dtype = to_data_type
 
 
 def _elements(tensor: Any) -> Any:
+    follow_torch()
     value = packed_value(tensor)
     return tensor if value is None else value.copy()
 

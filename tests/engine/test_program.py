@@ -11,7 +11,7 @@ FILL = calls.fill(8, 1)
 
 
 def test_values_pass_through_the_workspace_and_the_host():
-    def double(result, source):
+    def double(threads, result, source):
         result[:] = 2 * source
 
     copy, values, result = calls.copy(dense((4,)), dense((4,)), 1), np.arange(4, dtype=np.uint8), np.zeros(7, np.uint8)

@@ -57,7 +57,7 @@ def server(tmp_path):
         process = subprocess.Popen(
             [sys.executable, "-m", "gunicorn", *options, "--no-control-socket", "server:application"],
             cwd=tmp_path,
-            env={**os.environ, "NETWORK": str(path), "OMP_NUM_THREADS": "1"},
+            env={**os.environ, "NETWORK": str(path)},
             pass_fds=[listener.fileno()],
         )
 

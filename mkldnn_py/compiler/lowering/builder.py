@@ -1,5 +1,6 @@
 """`StepBuilder`: turns nodes into calls on buffers, with copies wherever an operator needs another layout."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from mkldnn_py.compiler.steps import NUMPY, Action, BoundStep, Buffer, Located
 from mkldnn_py.engine import calls
 from mkldnn_py.ir.inference import evaluate, failure, forms_of
 from mkldnn_py.ir.model import Node
-from mkldnn_py.ir.ops import OPS
+from mkldnn_py.ir.ops import MULTIPLYING, OPS
 from mkldnn_py.ir.ops.operation import F32, MISTAKES, MOST_AXES, phantom
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.dtypes import Array, Shape
@@ -181,16 +182,25 @@ def _compute(
     forms: Sequence[Array],
     results: Sequence[Located],
     given: Sequence[Located | None],
+    threads: int,
     *buffers: Array,
 ) -> None:
     remaining = iter(buffers)
     targets = [_array_of(x, next(remaining)) for x in results]
     inputs = [x and _array_of(x, next(remaining)) for x in given]
     try:
-        for target, result in zip(targets, evaluate(op, inputs, attributes, forms), strict=False):
+        with _blas_within(threads) if op in MULTIPLYING else contextlib.nullcontext():
+            values = evaluate(op, inputs, attributes, forms)
+        for target, result in zip(targets, values, strict=False):
             target[...] = result
     except MISTAKES as error:
         raise failure(node, [x for x in inputs if x is not None], error) from None
+
+
+def _blas_within(threads: int) -> contextlib.AbstractContextManager[None]:
+    from mkldnn_py.compiler.lowering import blas  # which is slow to load, and seldom needed
+
+    return blas.at_most(threads)
 
 
 def _array_of(x: Located, buffer: Array) -> Array:

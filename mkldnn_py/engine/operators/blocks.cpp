@@ -18,7 +18,7 @@ void Blocks::cut(const Geometry &geometry, const Shape &shape, double cost, Need
         column_blocks_ = geometry.groups * blocks_in_group_;
         const int64_t wanted = std::min(divide_up(enough, column_blocks_), divide_up(rows_, 2 * kMostTileRows));
         row_blocks_ = std::clamp(wanted, divide_up(units_, shape.most_units), units_);
-        if (width == kPanel || row_blocks_ * column_blocks_ >= threads) break;
+        if (width == kPanel || Needs::share_out_evenly(row_blocks_ * column_blocks_, threads)) break;
     }
     column_parts_ = shape.splits_weights ? std::min<int64_t>(threads, column_blocks_) : 1;
     needs.add_items(row_blocks_ * column_blocks_, cost);

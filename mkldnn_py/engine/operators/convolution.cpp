@@ -15,8 +15,7 @@ public:
         const Geometry &geometry = geometry_ = read_geometry(sizes);
         panel_stride_ = product({geometry.taps(), geometry.inputs, kPanel});
         const int64_t weights = product({geometry.groups, divide_up(geometry.outputs, kPanel), panel_stride_});
-        needs.reads(source_bytes(geometry, 4));
-        needs.reads(product({weights, 4}));
+        declare_floats(weights, needs);
         declare_output(needs);
 
         const int64_t most_tiles = pointers_.plan(geometry, kernels_.tile_rows);

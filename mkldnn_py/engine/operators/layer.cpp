@@ -96,6 +96,17 @@ Operand Layer::read_operand(Settings &settings) {
     return {broadcast == Broadcast::kResult ? kResult : argument_count_++, 0, broadcast != Broadcast::kScalar};
 }
 
+void Layer::declare_floats(int64_t weights, Needs &needs) {
+    needs.reads(source_bytes(geometry_, 4));
+    needs.reads(product({weights, 4}));
+    float_weights_ = weights;
+}
+
+bool Layer::flushes_subnormals(char *const *arguments) {
+    const auto floats = [&](Argument index) { return reinterpret_cast<const float *>(arguments[index]); };
+    return float_weights_ && guard_.may_flush(geometry_, floats(kSource), floats(kWeights), float_weights_);
+}
+
 void Layer::declare_output(Needs &needs) {
     const int64_t channels = geometry_.channels();
     if (needs.arguments.size() == kBias) needs.reads(has_bias_ ? 4 * channels : 0);

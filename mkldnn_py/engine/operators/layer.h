@@ -2,6 +2,7 @@
 #pragma once
 
 #include "operator.h"
+#include "subnormals.h"
 
 namespace engine {
 
@@ -12,12 +13,17 @@ int64_t source_bytes(const Geometry &geometry, int itemsize);
 int64_t result_bytes(const Geometry &geometry, int itemsize);
 
 class Layer : public Operator {
+public:
+    bool flushes_subnormals(char *const *arguments) override;
+
 protected:
     enum Argument { kSource, kWeights, kBias, kResult, kFirstOperand };
 
     // Reads whether there is a bias, and then the epilogue.
     Layer(const Kernels &kernels, Settings &settings);
 
+    // Declares a source of floats, and so many floats of weights.
+    void declare_floats(int64_t weights, Needs &needs);
     // Declares the bias, the result and the epilogue's operands.
     void declare_output(Needs &needs);
     // Throws unless the epilogue is one that kernels of floats apply to their registers.
@@ -40,6 +46,8 @@ private:
     Operand read_operand(Settings &settings);
 
     std::vector<Broadcast> broadcasts_;  // of the scale, the shift, the residual and each step
+    int64_t float_weights_ = 0;
+    SubnormalGuard guard_;
 };
 
 }  // namespace engine

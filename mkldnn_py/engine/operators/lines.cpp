@@ -49,8 +49,13 @@ public:
         const Geometry &geometry = geometry_ = read_geometry(sizes);
         require_single_channels(geometry);
         require(!IsOfBytes || geometry.taps() <= kMostExactTaps, "so few taps that floats hold their sums exactly");
-        needs.reads(source_bytes(geometry, IsOfBytes ? 1 : 4));
-        needs.reads(product({round_up(geometry.groups, kPanel), geometry.taps(), 4}));
+        const int64_t weights = product({round_up(geometry.groups, kPanel), geometry.taps()});
+        if (IsOfBytes) {
+            needs.reads(source_bytes(geometry, 1));
+            needs.reads(product({weights, 4}));
+        } else {
+            declare_floats(weights, needs);
+        }
         declare_output(needs);
         if (IsOfBytes) needs.reads(1);
         lines_.cut(geometry, 8.0 * geometry.rows() * geometry.groups, needs);

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "../kernels/kernels.h"
-#include "../threads.h"
+#include "../threads/items.h"
 
 namespace engine {
 
@@ -124,6 +124,9 @@ public:
         phases.push_back({units, threads == 1 ? 1 : std::min<int64_t>(units, kItemsForAThread * threads), threads});
     }
 
+    // Tells whether equal items keep the threads busy for four fifths of the time.
+    static bool share_out_evenly(int64_t items, int threads) { return 5 * items >= 4 * round_up(items, threads); }
+
     static constexpr int kItemsForAThread = 4;  // so that threads finish together
 
 private:
@@ -178,6 +181,8 @@ public:
     virtual ~Operator() = default;
     virtual void resize(Sizes &sizes, Needs &needs) = 0;
     virtual void run(Task &task) const = 0;
+    // Tells whether to run with subnormals as 0, on these arguments. It is asked only if the second is a constant.
+    virtual bool flushes_subnormals(char *const *) { return false; }
     // What `explain` adds to the name of its kernel at the present sizes.
     virtual const char *variant() const { return ""; }
 };

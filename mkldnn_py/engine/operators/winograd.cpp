@@ -27,8 +27,7 @@ public:
         points_ = int(span * span);
         transforms_ = side_ == 2 ? &kernels_.winograd2 : &kernels_.winograd4;
         point_stride_ = product({round_up(geometry.outputs, kPanel), geometry.inputs});
-        needs.reads(source_bytes(geometry, 4));
-        needs.reads(product({points_, point_stride_, 4}));
+        declare_floats(product({points_, point_stride_}), needs);
         declare_output(needs);
         cut(needs);
     }
@@ -57,23 +56,26 @@ private:
         const Geometry &geometry = geometry_;
         squares_ = {1, divide_up(geometry.height.result, side_), divide_up(geometry.width.result, side_)};
         patches_ = geometry.batch * squares_.height * squares_.width;
-        tiles_ = divide_up(patches_, kernels_.tile_rows);
+        const int64_t tiles = divide_up(patches_, kernels_.tile_rows);
         const double cost = double(patches_ + 8) * points_ * point_stride_ / 4;
         const int threads = needs.threads_for(cost);
         // Weights that fit the second cache leave room for a short run. Others are fetched for each, so it is long.
         const bool weights_stay = 4 * points_ * point_stride_ <= kCachedWeightBytes;
-        runs_ = divide_up(tiles_, (weights_stay ? kShortRun : kLongRun) / kernels_.tile_rows);
+        runs_ = divide_up(tiles, (weights_stay ? kShortRun : kLongRun) / kernels_.tile_rows);
         for (int64_t width = kMostTileColumns;; width /= 2) {
             block_width_ = round_up(even_part(geometry.outputs, width), kPanel);
             column_blocks_ = divide_up(geometry.outputs, block_width_);
-            if (width == kPanel || tiles_ * column_blocks_ >= threads) break;
+            if (width == kPanel || tiles * column_blocks_ >= 2 * (threads - 1)) break;
         }
         // With a run for each thread, each transforms its own. Else they transform all together, and share the weights.
         shares_inputs_ = runs_ < threads && column_blocks_ > 1;
         runs_ = shares_inputs_ ? std::max(runs_, divide_up(threads, column_blocks_)) : round_up(runs_, threads);
-        runs_ = std::min(runs_, tiles_);
+        runs_ = std::min(runs_, tiles);
+        // Runs have whole tiles, unless those are too few to be shared out evenly.
+        unit_ = tiles >= Needs::kItemsForAThread * threads ? kernels_.tile_rows : 1;
+        units_ = divide_up(patches_, unit_);
 
-        const int64_t longest = divide_up(tiles_, runs_) * kernels_.tile_rows;
+        const int64_t longest = divide_up(units_, runs_) * unit_;
         pitch_ = round_up(geometry.inputs, kPanel);
         input_stride_ = (longest * pitch_) | kPanel;  // an odd number of cache lines
         output_stride_ = (longest * block_width_) | kPanel;
@@ -92,9 +94,9 @@ private:
     }
 
     Transformed transformed_run(const Task &task, int64_t run) const {
-        const Range tiles = part_of(tiles_, run, runs_);
+        const Range units = part_of(units_, run, runs_);
         float *points = shares_inputs_ ? task.shared(inputs_at_ + run * run_bytes_) : task.own(inputs_at_);
-        return {{tiles.first * kernels_.tile_rows, std::min(tiles.end * kernels_.tile_rows, patches_)},
+        return {{units.first * unit_, std::min(units.end * unit_, patches_)},
                 points,
                 reinterpret_cast<bool *>(points + points_ * input_stride_)};
     }
@@ -201,7 +203,7 @@ private:
     const WinogradKernels *transforms_;
     int side_, points_;
     Grid squares_;
-    int64_t patches_, tiles_, runs_, column_blocks_, block_width_;
+    int64_t patches_, unit_, units_, runs_, column_blocks_, block_width_;
     bool shares_inputs_;
     int64_t pitch_;                                        // between the transformed channels of two patches
     int64_t point_stride_, input_stride_, output_stride_;  // between two points: of weights, inputs and outputs

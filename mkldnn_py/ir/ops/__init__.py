@@ -26,3 +26,4 @@ OPS: dict[str, Operation] = {
     for family in (attention, elementwise, indexing, movement, norms, products, quantized, reductions, resize, windows)
     for name, operation in family.OPS.items()
 }
+MULTIPLYING = {*attention.OPS, *products.OPS, *quantized.OPS, *windows.OPS}  # whose meanings may call BLAS

@@ -11,6 +11,7 @@ from mkldnn_py.compiler.binding import Binding
 from mkldnn_py.compiler.passes import activations, padding
 from mkldnn_py.compiler.passes.rewriting import Rewriter, rewriter_for, rewritten
 from mkldnn_py.compiler.steps import NUMPY
+from mkldnn_py.engine import follow_torch
 from mkldnn_py.errors import AllocationError, ArgumentError, Error
 from mkldnn_py.ir.model import Blueprint, Node, needed
 from mkldnn_py.ir.ops.operation import F32, phantom
@@ -77,9 +78,11 @@ class _Bound(NamedTuple):
     output_axes: list[Shape]  # from that order back to the tensor's own
 
     def run(self, inputs: Tensors) -> Tensors:
+        follow_torch()
         arrays = [
             contiguous(borrow(x.detach()).transpose(order)) for x, order in zip(inputs, self.input_orders, strict=True)
         ]
+        follow_torch()
         results = self.binding.run(arrays)
         return [torch.from_numpy(y.transpose(axes)) for y, axes in zip(results, self.output_axes, strict=True)]
 

@@ -1,12 +1,13 @@
 """`Deferred`: the result of a layer inside a call, which is computed when its values are first needed."""
 
 import math
+import threading
 import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py.engine import Program
+from mkldnn_py.engine import Program, follow_torch
 from mkldnn_py.engine._memory import ArrayForm
 from mkldnn_py.layers.operator import Operator
 from mkldnn_py.layers.prepare import steps_alone
@@ -69,6 +70,7 @@ class Deferred:
 
     def __init__(self, form: ValueForm, array: Array | None = None) -> None:
         self.form, self.array = form, array
+        self.becoming_ordinary = threading.Lock()
 
     def then(self, name: str, steps: Chain) -> "Deferred":
         """Return the value after one more function."""
@@ -99,11 +101,14 @@ class Deferred:
         form = self.form
         result = form.held.empty(_F32)
         if start is not None:
-            _steps_program(post_ops, form.shape, form.axis).execute(start.values(), result, *operands)
+            source = start.values()
+            follow_torch()
+            _steps_program(post_ops, form.shape, form.axis).execute(source, result, *operands)
         else:
             assert layer is not None
             weight, operator, src, x, bias = layer
             prepared = operator.prepare(src, FROM_NUMPY[x.dtype], bias is not None, post_ops)
+            follow_torch()
             operator.run(prepared, x, bias, result, operands)
             weight.fused = tuple(names[-2::-1])
         self.array, self.layer, self.parent, self.steps, self.depth = result, None, None, NO_STEPS, 0

@@ -1,6 +1,5 @@
 """`MkldnnTensor`: a torch tensor that holds packed bytes."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from torch._guards import TracingContext
 from torch.utils import _pytree
 
 from mkldnn_py import tensor as packed_tensors
+from mkldnn_py.engine import follow_torch
 from mkldnn_py.errors import ArgumentTypeError, UnsupportedError
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor
@@ -52,12 +52,6 @@ class CallScope(threading.local):
 
 
 scope = CallScope()
-_becoming_ordinary = threading.Lock()
-os.register_at_fork(
-    before=_becoming_ordinary.acquire,
-    after_in_parent=_becoming_ordinary.release,
-    after_in_child=_becoming_ordinary.release,
-)
 
 
 class MkldnnTensor(torch.Tensor):
@@ -103,6 +97,7 @@ class MkldnnTensor(torch.Tensor):
             with WITHOUT_RULES():
                 return func(*args, **kwargs)
         if (rule := RULES.get(func)) is not None:
+            follow_torch()
             with WITHOUT_RULES():
                 result = rule(func, *args, **kwargs)
             if result is not NotImplemented:
@@ -261,8 +256,10 @@ def ordinary(tensor: Any) -> Any:
         return value
     with WITHOUT_RULES():
         deferred_value(tensor)  # which raises if it may not be read
-        plain = with_strides(value.values(), value.form.strides, may_share=not value.is_read)
-        with _becoming_ordinary:
+        values = value.values()
+        follow_torch()
+        plain = with_strides(values, value.form.strides, may_share=not value.is_read)
+        with value.becoming_ordinary:
             if type(tensor) is MkldnnTensor:
                 replace_contents(tensor, plain)
                 if scope.modules:
