@@ -60,7 +60,9 @@ def rows_for(name: str, folder: str) -> Iterator[Row]:
     if (cores := mk.get_num_threads()) > 1:
         real = race([partial(networks.ours, folder), partial(on_one_thread, folder)])
         yield Row(f"{name} on {cores} threads, measured", "one thread", *real)
-        yield Row("The same, simulated with 2 µs a join", "one thread", simulated(timed_steps(folder, cores), 2e-6), single)
+        yield Row(
+            "The same, simulated with 2 µs a join", "one thread", simulated(timed_steps(folder, cores), 2e-6), single
+        )
     for threads in THREADS:
         steps = timed_steps(folder, threads)
         for join in JOINS:

@@ -9,7 +9,6 @@ from pathlib import Path
 import charts
 import conversions
 import files
-import single_kernels
 import many_cores
 import models
 import narrow
@@ -17,6 +16,7 @@ import networks
 import running
 import serving
 import sharing
+import single_kernels
 from harness import Row
 
 import mkldnn_py as mk

@@ -41,3 +41,16 @@ def test_the_dask_example(tmp_path, rng):
     shown = run(ROOT / "examples/dask_pack.py", sources, tmp_path / "packed").stdout
     assert (shown.count("1 weights packed"), shown.count("skipped")) == (2, 1)
     assert mk.verify(tmp_path / "packed/b.npz.packed.safetensors", sources / "b.npz") == 1
+
+
+def test_the_dask_example_of_inference(tmp_path, rng):
+    path = ROOT / "tests/golden/networks1/dynamic.net"
+    network = mk.Network(path)
+    (inputs := tmp_path / "inputs").mkdir()
+    batches = {}
+    for size in (16, 20, 24):
+        batches[size] = normal(rng, *[n if isinstance(n, int) else size for n in network.inputs[0].shape])
+        np.save(inputs / f"{size}.npy", batches[size])
+    run(ROOT / "examples/dask_infer.py", path, inputs, tmp_path / "outputs")
+    for size, x in batches.items():
+        np.testing.assert_array_equal(np.load(tmp_path / f"outputs/{size}.npy"), network(x))
