@@ -62,7 +62,7 @@ def fresh_copy(layers: list[Layer]) -> Callable[[], object]:
 def into_fresh_pages(setup: Callable[[], Callable[[], object]]) -> Callable[[], object]:
     """Keep the allocator from reusing the pages of the round before."""
     call = setup()
-    return lambda: (len(call()), mk.onednn._memory.trim())
+    return lambda: (len(call()), mk.engine._memory.trim())
 
 
 def unpacking(setup: Callable[[], Callable[[], list[Any]]]) -> Callable[[], object]:
