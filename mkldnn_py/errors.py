@@ -21,7 +21,7 @@ class ArgumentError(Error, ValueError):
 class OutOfRangeError(ArgumentError, IndexError):
     """An index that a network computed, or was given, lies outside its axis."""
 
-    step = 0  # of the program that met it
+    step: int | None = None  # of the program that met it
 
 
 class ArgumentTypeError(Error, TypeError):

@@ -117,7 +117,7 @@ cdef bint move(cnp.ndarray src, src_desc, cnp.ndarray dst, dst_desc, descriptor.
         if len(steps) <= MOST_KEPT_BOXES:
             cache.put(key, program)
     bases[0], bases[1], bases[2] = <char*>NULL, src.data + lowest, dst.data
-    program.launch(bases, None, None)
+    program.launch(bases, None)
     return True
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from mkldnn_py.artifact.reader import Artifact, parts
 from mkldnn_py.artifact.writer import this_machine
 from mkldnn_py.errors import Error
-from mkldnn_py.ir import stored
+from mkldnn_py.ir import stored, stored_ports
 from mkldnn_py.ir.model import count_ops
 from mkldnn_py.onednn.choice import LayerCall, choose
 from mkldnn_py.onednn.layouts import typical_call
@@ -25,7 +25,7 @@ def record_of(artifact: Artifact, name: str) -> Record | None:
 def describe(artifact: Artifact, names: Iterable[str] | None = None, *, fit: bool = False) -> dict[str, Any]:
     """Return what packed `artifact` and a row for each tensor, as JSON. With `fit`, say how each would run here."""
     file, contents = parts(artifact)
-    rows, is_network = {}, stored.holds_network(artifact)
+    rows, is_network = {}, stored_ports.holds_network(artifact)
     for name in artifact if names is None else names:
         entry, known = file.entries[contents.aliases.get(name, name)], record_of(artifact, name)
         dtype, shape = entry.foreign or (entry.dtype.name, entry.shape)

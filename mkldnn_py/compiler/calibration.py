@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.compiler import narrowing
-from mkldnn_py.compiler.binding import Binding, fused_graph
 from mkldnn_py.compiler.narrowing import Ranges, Recipe
 from mkldnn_py.compiler.samples import Feed
+from mkldnn_py.compiler.tracing import programs_of
 from mkldnn_py.compiler.weights import pending_constants
 from mkldnn_py.errors import ArgumentError, import_extra
-from mkldnn_py.ir import checks
 from mkldnn_py.ir.model import Blueprint
 from mkldnn_py.ir.ops.operation import is_float
+from mkldnn_py.reorder import contiguous
 from mkldnn_py.values.dtypes import Array
 
 _PERCENTILES = (99.999, 99.99)  # of each value, to lie within its range; the best of these and of 100 is kept
@@ -50,12 +50,9 @@ class _Trials:
                 key = id(constants[name]), each.record.role
                 made = self._packed[key] if key in self._packed else each.make()
                 constants[name] = self._packed.setdefault(key, made) if key[0] in self._lasting else made
-        blueprint = blueprint._replace(constants=constants)
-        settings, binding = checks.deciding_inputs(blueprint)[0], None
+        programs = programs_of(blueprint._replace(constants=constants))
         for feed in feeds:
-            if binding is None or settings:
-                binding = Binding(fused_graph(blueprint, feed, settings), list(feed))
-            yield binding.run(list(feed.values()))
+            yield programs.run(list(map(contiguous, feed.values())))
 
 
 def _error(results: Iterable[list[Array]], expected: list[list[Array]]) -> float:

@@ -10,23 +10,24 @@ from mkldnn_py.artifact import Artifact, container, files, manifest, reader, wri
 from mkldnn_py.checkpoints import outputs, target, unpacker
 from mkldnn_py.checkpoints.sources import find_source, folder, naming
 from mkldnn_py.checkpoints.sources.sniff import identify
-from mkldnn_py.compiler import narrowing, weights
-from mkldnn_py.compiler.binding import fused_graph
+from mkldnn_py.compiler import listing, narrowing, tracing, weights
 from mkldnn_py.compiler.calibration import calibrate
 from mkldnn_py.compiler.network_report import NetworkReport, report_on
 from mkldnn_py.compiler.passes import winograd as winograd_pass
 from mkldnn_py.compiler.passes.simplifying import simplified
 from mkldnn_py.compiler.samples import read_samples
 from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
-from mkldnn_py.ir import checks, stored
+from mkldnn_py.ir import checks, stored, stored_ports
 from mkldnn_py.ir.input_shapes import InputShapes, expecting
-from mkldnn_py.ir.model import Blueprint, Node, Port
+from mkldnn_py.ir.model import Blueprint, Node, PendingWeight, Port
 from mkldnn_py.ir.onnx.file import OnnxFile
 from mkldnn_py.ir.onnx.importer import import_model
-from mkldnn_py.ir.ops.operation import MISTAKES, phantom
+from mkldnn_py.ir.ops.operation import MISTAKES, Form, Formed
+from mkldnn_py.ir.stored_ports import PROGRAM_CONSTANTS
 from mkldnn_py.tensor import Tensor
+from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.record import CONDITIONS, NETWORK
+from mkldnn_py.values.record import CONDITIONS, NETWORK, PROGRAM
 
 _RECIPE = "narrowing"  # the extension that holds it
 
@@ -111,6 +112,10 @@ def compile_network(
         stored.checked(json.loads(json.dumps(extensions[NETWORK])), blueprint.constants)
     except (ValueError, TypeError) as error:
         raise SourceError(f"the model cannot be stored as a network: {error}") from None
+    requires = (NETWORK, CONDITIONS) if blueprint.conditions else (NETWORK,)
+    if program := _program(blueprint, tensors):
+        extensions[PROGRAM], requires = program[0], (*requires, PROGRAM)
+        tensors[PROGRAM_CONSTANTS] = writer.pending_value(PROGRAM_CONSTANTS, program[1])
     writer.write(
         output,
         tensors,
@@ -118,10 +123,24 @@ def compile_network(
         metadata=metadata,
         packed_by=packed_by,
         extensions=extensions,
-        requires=(NETWORK, CONDITIONS) if blueprint.conditions else (NETWORK,),
+        requires=requires,
         progress=progress,
     )
     return report_on(output, recipe, calibrated)
+
+
+def _program(blueprint: Blueprint, tensors: dict[str, writer.Pending]) -> tuple[dict[str, Any], Array] | None:
+    """Return the JSON and the constants of the program to store, if there is one and the header has room for it."""
+    pending: dict[str, Any] = {
+        name: PendingWeight(x.record.shape, blueprint.constants[name].dtype, x.record.desc, x.make)
+        for name, x in tensors.items()
+        if x.record is not None
+    }
+    found = tracing.usual_listing(blueprint._replace(constants=blueprint.constants | pending))
+    if found is None or PROGRAM_CONSTANTS in tensors:
+        return None
+    numbers = 3 * len(found.formulas) + sum(len(call.sizes) + len(call.settings) + 30 for call in found.calls)
+    return listing.to_json(found) if numbers <= limits.STORED_PROGRAM_NUMBERS else None
 
 
 def verify(artifact: files.PathLike, against: Any = None) -> int:
@@ -142,7 +161,7 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
     """
     opened = reader.load(artifact)
     opened.verify()
-    if is_network := stored.holds_network(opened):
+    if is_network := stored_ports.holds_network(opened):
         stored.read(opened)
     if against is not None and (fault := (_difference if is_network else unpacker.difference)(opened, against)):
         raise ArtifactError(f"{opened.path}: {fault}")
@@ -234,8 +253,8 @@ def _renamed(ports: tuple[Port, ...], names: Sequence[str]) -> tuple[Port, ...]:
     return tuple(port._replace(name=name) for port, name in zip(ports, names, strict=True))
 
 
-def _usual_forms(blueprint: Blueprint) -> dict[str, Array] | None:
-    """Try the network on the usual shapes, if those are known, and return a phantom of each value.
+def _usual_forms(blueprint: Blueprint) -> dict[str, Formed] | None:
+    """Try the network on the usual shapes, if those are known, and return the form of each value.
 
     A first axis that is still free counts as a batch of 1, if the network then runs.
     """
@@ -248,8 +267,9 @@ def _usual_forms(blueprint: Blueprint) -> dict[str, Array] | None:
     if any(port.name not in shapes for port in blueprint.inputs) or checks.deciding_inputs(blueprint)[0]:
         return None
     try:
-        inputs = {port.name: phantom(shapes[port.name], port.dtype) for port in blueprint.inputs}
-        return fused_graph(blueprint, inputs, set()).values.forms
+        return tracing.forms_for(
+            blueprint, {port.name: Form(shapes[port.name], port.dtype) for port in blueprint.inputs}
+        )
     except MISTAKES as error:
         if shapes != blueprint.expected:
             return None

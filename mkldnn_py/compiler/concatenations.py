@@ -30,7 +30,7 @@ def plan_homes(rewriter: Rewriter) -> tuple[dict[str, Home], dict[str, Home]]:
             continue
         if node.attributes["axis"] % forms[name].ndim != 1 or len(set(parts)) < len(parts):
             continue
-        if not all(part in makers and forms[part].size for part in parts) or not any(
+        if not all(part in makers and all(forms[part].shape) for part in parts) or not any(
             makers[part] in PACKED for part in parts
         ):
             continue

@@ -1,48 +1,53 @@
-"""What a network is made of once it is bound to an input size: buffers, the values in them, and steps."""
+"""What lowering makes of a network: buffers, the values in them, and steps. Any of their sizes may be a `Size`."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py.engine.builder import Place
+from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.engine.calls import Call
 from mkldnn_py.ir.model import Node
+from mkldnn_py.ir.ops.operation import Known
+from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.sizes import same
 from mkldnn_py.values.views import CHANNELS_LAST, View, dense
-
-NUMPY = "numpy"
 
 
 class Buffer:
-    """Bytes of an argument or of a constant, or bytes that are yet to be given a place in the workspace."""
+    """Bytes of an argument (by position), of a constant (by name or as an array), or else temporary ones."""
 
-    def __init__(self, nbytes: int, base: int | Array | None = None) -> None:
+    def __init__(self, nbytes: int, base: int | str | Array | None = None) -> None:
         self.nbytes, self.base, self.offset = nbytes, base, 0
         self.inside: Buffer | None = None  # a larger buffer of which it is the part at `offset`
         self.read_until: float = -1  # the last node that reads a value in it
         self.is_shared = False  # whether anything but those values needs its contents
         self.copies: dict[View, dict[View, Located]] = {}  # in other layouts
+        self.filling: Call | None = None  # what must write it before it is first read
 
     @property
     def is_temporary(self) -> bool:
         """Whether it may still be put anywhere."""
         return self.inside is None and self.base is None
 
-    @property
-    def outermost(self) -> "Buffer":
-        """The buffer that it lies in, or itself."""
-        buffer = self
-        while buffer.inside is not None:
-            buffer = buffer.inside
-        return buffer
-
-    def place(self, offset: int = 0) -> Place:
-        """Return where a byte of it lies, once the workspace is planned."""
+    def place(self, offset: int) -> tuple["Buffer", int]:
+        """Return where a byte of it lies in the outermost buffer."""
         buffer = self
         while buffer.inside is not None:
             offset, buffer = offset + buffer.offset, buffer.inside
-        return Place(buffer.base, buffer.offset + offset)
+        return buffer, offset
+
+
+class PackedWeight(NamedTuple):
+    """A constant in the layout of a kernel."""
+
+    buffer: Buffer
+    shape: Shape
+    dtype: np.dtype[Any]
+    desc: MemoryDesc
+    load: Callable[[], Tensor]
 
 
 class Located(NamedTuple):
@@ -51,7 +56,12 @@ class Located(NamedTuple):
     buffer: Buffer
     view: View
     dtype: np.dtype[Any]
-    known: Array | None = None  # the value itself, if it does not depend on the data
+    value: Known | None = None  # if it does not depend on the data
+
+    @property
+    def known(self) -> Array | None:
+        """Its value, if that does not depend on sizes either."""
+        return self.value if isinstance(self.value, np.ndarray) else None
 
     @property
     def shape(self) -> Shape:
@@ -69,8 +79,8 @@ class Located(NamedTuple):
     def fills_buffer(self) -> bool:
         """Whether its buffer holds its elements, each once, and nothing else."""
         view = self.view
-        is_dense = view.offset == 0 and view.lies_like(view.dense_like(view.shape))
-        return is_dense and self.buffer.nbytes == self.size * self.dtype.itemsize
+        is_dense = same(view.offset, 0) and view.lies_like(view.dense_like(view.shape))
+        return is_dense and same(self.buffer.nbytes, self.size * self.dtype.itemsize)
 
     @property
     def layout(self) -> str:
@@ -90,13 +100,8 @@ class Action(NamedTuple):
     call: Call
     places: tuple[tuple[Buffer, int], ...]
 
-    @property
-    def kernel(self) -> str:
-        """What `explain` calls it."""
-        return self.call.label or str(self.call.operator)
 
-
-class BoundStep:
+class LoweredStep:
     """The work for one node."""
 
     def __init__(self, node: Node, source: Located | None = None) -> None:
@@ -104,4 +109,5 @@ class BoundStep:
         self.actions: list[Action] = []
         self.result: Located | None = None
         self.fused: tuple[str, ...] = ()
-        self.index_range = ""  # what its indices must be
+        self.index_limit: Shape = ()  # the length of the axis that its indices pick from
+        self.drops_nan = False  # whether it can turn NaN into a number without the engine's notice

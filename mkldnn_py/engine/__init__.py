@@ -3,6 +3,7 @@
 from mkldnn_py.engine._program import (
     VERSION,
     Program,
+    Stopwatch,
     count_cores_again,
     follow_torch,
     has_instructions_for,
@@ -15,6 +16,7 @@ from mkldnn_py.engine._program import (
 __all__ = [
     "VERSION",
     "Program",
+    "Stopwatch",
     "count_cores_again",
     "follow_torch",
     "has_instructions_for",

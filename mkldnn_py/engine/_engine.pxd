@@ -43,9 +43,13 @@ cdef extern from "engine/program.h" namespace "engine" nogil:
     cppclass Setting:
         string word
         double number
+    enum PlaceKind "engine::Place::Kind":
+        kArgument "engine::Place::kArgument"
+        kConstant "engine::Place::kConstant"
+        kTemporary "engine::Place::kTemporary"
     struct Place:
-        int base
-        int64_t offset
+        PlaceKind kind
+        size_t index, offset
     struct Constant:
         char* start
         int64_t bytes
@@ -58,20 +62,28 @@ cdef extern from "engine/program.h" namespace "engine" nogil:
         string name
         const OperatorSource* source
         vector[Setting] settings
-        vector[int64_t] sizes
+        vector[size_t] sizes
         vector[Place] places
+    cppclass Formulas:
+        void add(const string& name, int64_t a, int64_t b) except +
+        size_t size()
     cppclass Program:
         const Kernels* kernels
-        int argument_count
+        size_t argument_count, temporary_count
+        Formulas formulas
         vector[Constant] constants
         vector[Step] steps
     cppclass Frame:
         Frame(const Program& program) except +
-        void resize(int threads) except +
+        bint resize(const vector[int64_t]& given, int threads) except +
         int threads()
-        const Extent& extent(int base)
+        const vector[int64_t]& values()
+        const Extent& extent(size_t argument)
+        const vector[int64_t]& sizes(size_t step)
         const Needs& needs(size_t step)
         const char* variant(size_t step)
-        vector[char*] bases
+        vector[char*] arguments
+        char* address(const Place& place)
         Failure run(size_t& step, size_t end, const TeamChoice& choice, double seconds) except +
         bint is_for_host(size_t step)
+        bint has_dropped_nan()

@@ -5,7 +5,10 @@ cimport numpy as cnp
 
 from mkldnn_py.values._arrays cimport wrap
 
+import os
+import threading
 from math import prod
+from time import monotonic, sleep
 
 import numpy as np
 
@@ -22,7 +25,14 @@ cdef extern from "engine/memory.h" nogil:
     size_t engine_live_bytes "engine::memory::live_bytes"()
 
 cdef cnp.dtype BYTE = np.dtype(np.uint8)
+# A large workspace goes back to the system when no call has needed it for a while, or for one call for each megabyte.
+cdef double SECONDS_KEPT = 2
+cdef size_t BYTES_FOR_A_CALL = 1 << 20
 cdef list idle_workspaces = []
+cdef Py_ssize_t calls_left = 0
+cdef double needed_until = 0
+cdef object watcher = None
+os.register_at_fork(after_in_child=idle_workspaces.clear)
 
 
 cdef void* allocate(size_t size) noexcept nogil:
@@ -51,18 +61,46 @@ cdef Block new_block(size_t size):
 
 cdef Block take_workspace(size_t size):
     """Return memory for one call."""
-    if size > LARGEST_REUSED and idle_workspaces:
-        idle = <Block>idle_workspaces.pop()
-        if idle.size >= size:
-            return idle
-    return new_block(size)
+    if size <= LARGEST_REUSED:
+        return new_block(size)
+    if idle_workspaces and (<Block>idle_workspaces[-1]).size >= size:
+        return idle_workspaces.pop()
+    del idle_workspaces[-1:]
+    return new_block(size + size // 8)  # which leaves room for sizes that grow
 
 
-cdef int give_back(Block workspace) except -1:
-    """Keep a workspace whose pages the allocator would not keep, as fresh ones are slow."""
+cdef int give_back(Block workspace, size_t used) except -1:
+    """Keep a workspace whose pages the allocator would not keep, as fresh ones are slow, for as long as it is needed."""
+    global calls_left, needed_until
     if workspace.size > LARGEST_REUSED:
         idle_workspaces.append(workspace)
+        if used >= workspace.size // 4:
+            calls_left, needed_until = workspace.size // BYTES_FOR_A_CALL, monotonic() + SECONDS_KEPT
+            watch_idle_workspaces()
+    if idle_workspaces:
+        calls_left -= 1
+        if calls_left < 0:
+            idle_workspaces.clear()
     return 0
+
+
+cdef int watch_idle_workspaces() except -1:
+    global watcher
+    if watcher is None or not watcher.is_alive():
+        watcher = threading.Thread(target=_clear_when_idle, name="mkldnn_py memory", daemon=True)
+        try:
+            watcher.start()
+        except RuntimeError:  # the system has no thread to spare
+            idle_workspaces.clear()
+    return 0
+
+
+def _clear_when_idle():
+    global watcher
+    while (seconds := needed_until - monotonic()) > 0:
+        sleep(seconds)
+    watcher = None
+    idle_workspaces.clear()
 
 
 cdef cnp.ndarray new_bytes(Py_ssize_t size):

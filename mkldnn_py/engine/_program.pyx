@@ -8,6 +8,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
 cimport mkldnn_py.engine._engine as engine
@@ -32,6 +33,7 @@ cdef extern from *:
 
 VERSION = MKLDNN_PY_VERSION.decode()
 cdef cnp.dtype BYTE = np.dtype(np.uint8)
+cdef vector[int64_t] NOTHING
 cdef dict modules = sys.modules
 cdef double SECONDS_BETWEEN_SIGNALS = 0.05  # as taking the GIL back can cost 5 ms
 
@@ -130,8 +132,13 @@ cdef class Foreign:
 
 @cython.final
 cdef class Stopwatch:
-    def __cinit__(self):
-        self.seconds = []
+    """Notes the `seconds` of each step of a call.
+
+    If it `times_items`, the call runs on one thread, and a step has its items' seconds for each phase and each share.
+    """
+
+    def __cinit__(self, bint times_items=False):
+        self.seconds, self.times_items = [], times_items
 
 
 @cython.final
@@ -147,33 +154,44 @@ cdef class Program:
         One of `instruction_sets`, in place of the best.
     threads : int, optional
         With it, the program keeps to the pool: with so many threads, or with `thread_count` if it is 0.
+    formulas : iterable of (str, int, int), optional
+        As in formulas.h. With them, each size and offset is the position of one, and `Cases` runs the program.
     """
 
-    def __cinit__(self, unsigned short count, steps, str isa=None, threads=None):
+    def __cinit__(self, unsigned short count, steps, str isa=None, threads=None, formulas=None):
+        cdef dict temporaries = {}
         self.keeps_to_pool, self.threads = threads is not None, threads or 0
         self.constants, self.foreign, self.hosts = [], [], {}
         self.program.kernels, self.program.argument_count = kernels_for(isa), count + 1
         try:
+            for name, a, b in formulas or ():
+                self.program.formulas.add(name.encode(), a, b)
             for call, places in steps:
-                self.add_step(call, places)
+                self.add_step(call, places, formulas is not None, temporaries)
+            self.program.temporary_count = len(temporaries)
+            self.idle.push_back(new engine.Frame(self.program))
         except OverflowError:
             raise ArgumentError("a size is past the limit of 2**63") from None
-        self.idle.push_back(self.take_frame())
+        except ValueError as error:
+            raise ArgumentError(str(error)) from None
+        if formulas is None:
+            self.idle.push_back(self.take_frame())
 
     def __dealloc__(self):
         cdef engine.Frame* frame
         for frame in self.idle:
             del frame
 
-    cdef int add_step(self, call, places) except -1:
+    cdef int add_step(self, call, places, bint has_formulas, dict temporaries) except -1:
         cdef engine.Step step
+        cdef Place place
         operator = call.operator
-        if isinstance(operator, str):
+        if isinstance(operator, str) and operator != "host":
             step.name = operator.encode()
         elif isinstance(operator, Foreign):
             step.source = (<Foreign>operator).source
             self.foreign.append(operator)
-        else:
+        elif callable(operator):
             step.name = b"host"
             self.hosts[self.program.steps.size()] = operator
         for setting in call.settings:
@@ -182,22 +200,30 @@ cdef class Program:
                 step.settings.back().word = setting.encode()
             else:
                 step.settings.back().number = setting
-        step.sizes = call.sizes
+        for size in call.sizes:
+            step.sizes.push_back(self.formula_for(size, has_formulas))
         for base, offset in places:
-            if base is None:
-                base = engine.kWorkspace
-            elif isinstance(base, cnp.ndarray):
+            if isinstance(base, cnp.ndarray):
+                place = Place(engine.kConstant, self.program.constants.size(), 0)
                 self.program.constants.push_back(Constant((<cnp.ndarray>base).data, reach(base)))
                 self.constants.append(base)
-                base = self.program.argument_count + len(self.constants) - 1
+            elif base < 0:
+                place = Place(engine.kTemporary, temporaries.setdefault(base, len(temporaries)), 0)
             else:
-                base = base + 1 if 0 <= base < self.program.argument_count - 1 else -1
-            step.places.push_back(Place(base, offset))
+                place = Place(engine.kArgument, base + 1, 0)
+            place.offset = self.formula_for(offset, has_formulas)
+            step.places.push_back(place)
         self.program.steps.push_back(step)
         return 0
 
-    cdef engine.Frame* take_frame(self) except NULL:
-        """Return a frame that no other call has, sized for the present threads."""
+    cdef size_t formula_for(self, size, bint has_formulas) except? 0:
+        if has_formulas:
+            return size
+        self.program.formulas.add(b"number", size, 0)
+        return self.program.formulas.size() - 1
+
+    cdef engine.Frame* take_frame(self, const vector[int64_t]* given=&NOTHING) except? NULL:
+        """Return a frame that no other call has, sized for this one. NULL says that the numbers do not fit."""
         cdef engine.Frame* frame = NULL
         cdef int threads = min(self.threads, engine.most_threads()) if self.threads else thread_count()
         try:
@@ -206,12 +232,15 @@ cdef class Program:
             else:
                 frame = self.idle.back()
                 self.idle.pop_back()
-            if frame.threads() != threads:
-                frame.resize(threads)
+            if frame.resize(given[0], threads):
+                return frame
         except (ValueError, MemoryError) as error:
             del frame
             raise (ArgumentError if isinstance(error, ValueError) else AllocationError)(str(error)) from None
-        return frame
+        self.idle.push_back(frame)
+        if given == &NOTHING:
+            raise ArgumentError("the program's formulas need the sizes of a call")
+        return NULL
 
     @property
     def workspace_size(self):
@@ -220,62 +249,51 @@ cdef class Program:
         self.idle.push_back(frame)
         return frame.extent(engine.kWorkspace).bytes
 
-    @property
-    def variants(self):
-        """What each step adds to the name of its kernel."""
-        cdef engine.Frame* frame = self.take_frame()
-        self.idle.push_back(frame)
-        return [frame.variant(step).decode() for step in range(self.program.steps.size())]
-
     def execute(self, *arrays, cnp.ndarray workspace=None):
         """Run on the memory of `arrays`, from the first element of each on. One that is not used may be None.
 
         A `workspace` must be aligned to 64 bytes. Without one, the call takes its own.
         """
-        self.run_on(arrays, workspace, None)
+        self.run_on(arrays, workspace)
 
-    def timed(self, *arrays):
-        """Run as `execute` does, and return the seconds of each step."""
-        cdef Stopwatch watch = Stopwatch()
-        self.run_on(arrays, None, watch)
-        return watch.seconds
-
-    def timed_by_items(self, *arrays):
-        """Run on this thread alone. For each step, each phase and each thread's share, return its items' seconds."""
-        cdef Stopwatch watch = Stopwatch()
-        watch.times_items = True
-        self.run_on(arrays, None, watch)
-        return watch.seconds
-
-    cdef int run_on(self, tuple arrays, cnp.ndarray workspace, Stopwatch watch) except -1:
-        cdef vector[char*] bases
-        cdef engine.Frame* frame = self.take_frame()
+    cdef int run_on(self, tuple arrays, cnp.ndarray workspace) except -1:
         cdef int index, count = self.program.argument_count - 1
-        self.idle.push_back(frame)
         if len(arrays) != count:
             raise ArgumentError(f"the program takes {count} arrays, not {len(arrays)}")
-        bases.reserve(count + 1)
-        bases.push_back(<char*>NULL if workspace is None else start_of(workspace, frame.extent(engine.kWorkspace), -1))
-        if <size_t>bases[0] % 64:
+        if workspace is not None and <size_t>workspace.data % 64:
             raise ArgumentError("the workspace must be aligned to 64 bytes")
-        for index in range(count):
-            bases.push_back(start_of(arrays[index], frame.extent(index + 1), index))
-        return self.launch(bases.data(), (arrays, workspace) if self.hosts else None, watch)
+        cdef engine.Frame* frame = self.take_frame()
+        try:
+            frame.arguments[engine.kWorkspace] = NULL
+            if workspace is not None:
+                frame.arguments[engine.kWorkspace] = start_of(workspace, frame.extent(engine.kWorkspace), -1)
+            for index in range(count):
+                frame.arguments[index + 1] = start_of(arrays[index], frame.extent(index + 1), index)
+            return self.launch_in(frame, (arrays, workspace) if self.hosts else None, None)
+        finally:
+            self.idle.push_back(frame)
 
-    cdef int launch(self, char** bases, owner, Stopwatch watch) except -1:
-        """Run on a workspace, which may be NULL, and arguments. They reach far enough, and `owner` keeps them alive."""
+    cdef int launch(self, char** arguments, owner) except -1:
+        """Run as `launch_in` does, in any frame."""
+        cdef engine.Frame* frame = self.take_frame()
+        frame.arguments.assign(arguments, arguments + self.program.argument_count)
+        try:
+            return self.launch_in(frame, owner, None)
+        finally:
+            self.idle.push_back(frame)
+
+    cdef int launch_in(self, engine.Frame* frame, owner, Stopwatch watch) except -1:
+        """Run on a frame's arguments, which reach far enough and which `owner` keeps. The workspace may be NULL."""
         cdef Foreign foreign
         cdef memory.Block workspace = None
         cdef TeamChoice team
-        cdef int index
-        cdef engine.Frame* frame = self.take_frame()
+        cdef size_t index, workspace_bytes = frame.extent(engine.kWorkspace).bytes
+        for index in range(1, self.program.argument_count):
+            file_guard.confirm_at(frame.arguments[index])
+        if frame.arguments[engine.kWorkspace] == NULL and workspace_bytes:
+            workspace = memory.take_workspace(workspace_bytes)
+            frame.arguments[engine.kWorkspace] = <char*>workspace.data
         try:
-            for index in range(self.program.argument_count):
-                frame.bases[index] = bases[index]
-                file_guard.confirm_at(bases[index])
-            if bases[engine.kWorkspace] == NULL and frame.extent(engine.kWorkspace).bytes:
-                workspace = memory.take_workspace(frame.extent(engine.kWorkspace).bytes)
-                frame.bases[engine.kWorkspace] = <char*>workspace.data
             owner = (self, workspace, owner) if self.hosts else None
             for foreign in self.foreign:
                 foreign.before_run()
@@ -287,11 +305,10 @@ cdef class Program:
             else:
                 self.time_steps(frame, team, owner, watch)
         finally:
-            self.idle.push_back(frame)
             if workspace is not None:
-                memory.give_back(workspace)
-        for index in range(self.program.argument_count):
-            file_guard.confirm_at(bases[index])
+                memory.give_back(workspace, workspace_bytes)
+        for index in range(1, self.program.argument_count):
+            file_guard.confirm_at(frame.arguments[index])
         return 0
 
     cdef int time_steps(self, engine.Frame* frame, TeamChoice team, owner, Stopwatch watch) except -1:
@@ -344,10 +361,12 @@ cdef list host_arguments(engine.Frame* frame, const vector[Place]& places, size_
     arrays = []
     for index in range(places.size()):
         size = frame.needs(step).arguments[index].bytes
-        start = frame.bases[places[index].base] + places[index].offset
         is_written = frame.needs(step).arguments[index].is_written
-        arrays.append(wrap(start, 1, &size, NULL, BYTE, owner, is_written) if size else np.empty(0, BYTE))
-    return arrays
+        if size:
+            arrays.append(wrap(frame.address(places[index]), 1, &size, NULL, BYTE, owner, is_written))
+        else:
+            arrays.append(np.empty(0, BYTE))
+    return arrays + list(frame.sizes(step))[places.size():]
 
 
 cdef object error_for(engine.Failure failure, size_t step):

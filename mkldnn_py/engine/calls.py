@@ -1,7 +1,6 @@
 """What each operator of the engine takes: its settings, its sizes, and then its arguments in their order."""
 
 from collections.abc import Callable, Iterable, Sequence
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,8 @@ import numpy as np
 from mkldnn_py.engine._program import Foreign
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.views import View
+
+WHOLE_BAND = (-(1 << 48), 1 << 48)
 
 
 class Call(NamedTuple):
@@ -20,9 +21,12 @@ class Call(NamedTuple):
     label: str = ""  # what `explain` calls it, if not by the operator's name
 
 
-def on_host(function: Callable[..., None], sizes: Shape, written: int, label: str) -> Call:
-    """Call a function with the thread count, and an array of bytes for each of `sizes`. It may write the first few."""
-    return Call(function, [index < written for index in range(len(sizes))], sizes, label)
+def on_host(function: Callable[..., None], nbytes: Shape, written: int, label: str, numbers: Shape = ()) -> Call:
+    """Call a function with the thread count, an array of so many bytes for each argument, and then the `numbers`.
+
+    It may write the first few arrays.
+    """
+    return Call(function, [index < written for index in range(len(nbytes))], (*nbytes, *numbers), label)
 
 
 def _walk(views: Sequence[View]) -> Shape:
@@ -43,6 +47,16 @@ def copy_in_bytes(target: View, source: View, itemsize: int, *, bypasses_caches:
 def fill(count: int, itemsize: int) -> Call:
     """Repeat an element. It takes the result, and the element."""
     return Call("fill", (str(itemsize),), (count,))
+
+
+def numbers(elements: Sequence[Any], dtype: np.dtype[Any]) -> Call:
+    """Write sizes as elements. Those of a float type are given as doubles. It takes the result."""
+    return Call("numbers", (dtype.name,), tuple(elements), "sizes")
+
+
+def count(length: int, first: int, step: int) -> Call:
+    """Write a range of int64. It takes the result."""
+    return Call("count", (), (length, first, step), "range")
 
 
 def signature(name: str, dtypes: Iterable[np.dtype[Any]]) -> str:
@@ -103,9 +117,9 @@ class Interpolation(NamedTuple):
     antialiases: bool
 
 
-def resize(extent: Shape, count: int, scale: Fraction, interpolation: Interpolation) -> Call:
-    """Stretch the length to `count`."""
-    return Call("resize", interpolation, (*extent, count, scale.numerator, scale.denominator), "interpolate")
+def resize(extent: Shape, count: int, scale: Shape, interpolation: Interpolation) -> Call:
+    """Stretch the length to `count`. The scale is a numerator and a denominator."""
+    return Call("resize", interpolation, (*extent, count, *scale), "interpolate")
 
 
 # These take views of matrices, with one shape of batch. All but the right ones have their columns side by side.
@@ -123,8 +137,16 @@ def matmul(result: View, left: View, right: View) -> Call:
 
 
 def attention(
-    views: Sequence[View], scale: float, mask_replaces: int = 0, zeroes_masked_rows: int = 0, zeroes_nan_rows: int = 0
+    views: Sequence[View],
+    scale: float,
+    mask_replaces: int = 0,
+    zeroes_masked_rows: int = 0,
+    zeroes_nan_rows: int = 0,
+    band: Shape = WHOLE_BAND,
 ) -> Call:
-    """``softmax(scale * queries @ keys + mask) @ values``. It takes the result, and then those. A mask is optional."""
+    """``softmax(scale * queries @ keys + mask) @ values``. It takes the result, and then those. A mask is optional.
+
+    Query i sees the keys from ``i + band[0]`` to before ``i + band[1]``, and gives zeros if there are none.
+    """
     settings = scale, mask_replaces, zeroes_masked_rows, zeroes_nan_rows, len(views) == 5
-    return Call("attention", settings, (*views[1].shape[-2:], *views[3].shape[-2:], *_matrices(views)))
+    return Call("attention", settings, (*views[1].shape[-2:], *views[3].shape[-2:], *band, *_matrices(views)))

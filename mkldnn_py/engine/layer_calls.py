@@ -14,6 +14,7 @@ from mkldnn_py.errors import ArgumentError
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.geometry import Slide
 from mkldnn_py.values.post_op import PostOp
+from mkldnn_py.values.sizes import larger
 
 _FEW_CHANNELS = 12
 
@@ -21,7 +22,7 @@ _FEW_CHANNELS = 12
 class Builder(Protocol):
     """Takes the steps of a program, with its own kind of places."""
 
-    def temporary(self, nbytes: int, /) -> Any: ...
+    def temporary(self) -> Any: ...
     def add(self, call: Call, /, *places: Any) -> None: ...
 
 
@@ -48,7 +49,7 @@ class LayerSizes(NamedTuple):
 
     def flat(self) -> Shape:
         """Return them as operators/layer.cpp reads them."""
-        return (*self[:6], len(self.axes), *[size for axis in self.axes for size in (*axis[:6], max(axis.after, 0))])
+        return (*self[:6], len(self.axes), *[size for axis in self.axes for size in (*axis[:6], larger(axis.after, 0))])
 
 
 def _settings(has_bias: bool, post_ops: tuple[PostOp, ...] | Epilogue) -> list[str | float]:
@@ -80,7 +81,7 @@ def add_layer(
     positions = sizes.batch * math.prod(axis.size for axis in sizes.axes)
     products = sizes.taps * -(-sizes.outputs // PANEL) * PANEL
     pitch = sizes.groups * products
-    between = builder.temporary(4 * positions * pitch)
+    between = builder.temporary()
     first = LayerSizes(positions, sizes.groups, sizes.inputs, products, sizes.source_pitch, pitch)
     builder.add(Call("convolution", _settings(False, ()), first.flat(), label), *places[:3], between)
     second = sizes._replace(inputs=products, source_pitch=pitch)

@@ -10,8 +10,8 @@ kernels = files(
 operators = files(
   'operators/along_axis.cpp', 'operators/blocks.cpp', 'operators/convolution.cpp', 'operators/copy.cpp',
   'operators/elementwise.cpp', 'operators/layer.cpp', 'operators/lines.cpp', 'operators/narrow_convolution.cpp',
-  'operators/products.cpp', 'operators/resize.cpp', 'operators/subnormals.cpp', 'operators/walk.cpp',
-  'operators/winograd.cpp',
+  'operators/numbers.cpp', 'operators/products.cpp', 'operators/resize.cpp', 'operators/subnormals.cpp',
+  'operators/walk.cpp', 'operators/winograd.cpp',
 )
 
 # The kernels are built once for each instruction set. Its header in isa/ turns its instructions on.
@@ -21,7 +21,8 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 threads = files('threads/count.cpp', 'threads/openmp.cpp', 'threads/pool.cpp', 'threads/team.cpp')
 engine = [
-  static_library('engine', operators, threads, 'isa/cpu.cpp', 'program.cpp', dependencies: openmp,
+  static_library('engine', operators, threads, 'isa/cpu.cpp', 'formulas.cpp', 'program.cpp',
+    dependencies: openmp,
     override_options: options, cpp_args: '-ffp-contract=off', gnu_symbol_visibility: 'hidden'),
 ]
 kernel_flags = ['-fopenmp-simd', '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast', '-Wno-psabi']
@@ -32,6 +33,7 @@ foreach isa, own : instruction_sets
 endforeach
 
 bindings = {
+  '_cases': [],
   '_file_guard': static_library('file_guard', 'file_guard.cpp'),
   '_memory': static_library('memory', 'memory.cpp'),
   '_program': engine,

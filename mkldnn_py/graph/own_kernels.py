@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from mkldnn_py.compiler import weights
-from mkldnn_py.compiler.binding import Binding, fused_graph
 from mkldnn_py.compiler.passes.simplifying import simplified
+from mkldnn_py.compiler.tracing import listing_for, programs_of
 from mkldnn_py.graph.op import Op
 from mkldnn_py.graph.partitions import Partition
 from mkldnn_py.ir.model import Blueprint, Node, Port
-from mkldnn_py.ir.ops.operation import F32, INT64, phantom
+from mkldnn_py.ir.ops.operation import F32, INT64, Form
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.values import activations
 from mkldnn_py.values.dtypes import FLOATS, Array
@@ -152,6 +152,6 @@ def _blueprint(partition: Partition, inputs: Sequence[Port]) -> Blueprint:
 def on_own_kernels(partition: Partition) -> Callable[[Sequence[Array]], list[Array]]:
     """Return a function from the variable inputs of a partition to its outputs."""
     ports = [Port(str(x.id), x.dtype, x.shape) for x in partition.inputs if not x.constant]
-    forms = {str(x.id): phantom(x.shape, x.dtype) for x in partition.inputs if not x.constant}
-    binding = Binding(fused_graph(_blueprint(partition, ports), forms, set()), list(forms))
-    return lambda inputs: binding.run(list(map(contiguous, inputs)))
+    programs = programs_of(blueprint := _blueprint(partition, ports))
+    programs.add(listing_for(blueprint, [Form(x.shape, x.dtype) for x in partition.inputs if not x.constant], ()))
+    return lambda inputs: programs.run(list(map(contiguous, inputs)))

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from mkldnn_py.ir.model import Blueprint, Node, Port
 from mkldnn_py.ir.ops import OPS
 from mkldnn_py.ir.ops.elementwise import COMPARISONS
-from mkldnn_py.ir.ops.operation import is_float
+from mkldnn_py.ir.ops.operation import Formed, is_float
 from mkldnn_py.values import cache, limits
-from mkldnn_py.values.dtypes import Array
 
 
 def call_mistake(node: Node) -> str | None:
@@ -78,7 +77,7 @@ def _read_for_values(node: Node) -> list[str]:
     return [name for position, name in enumerate(node.inputs) if name and position not in OPS[node.op].measured]
 
 
-def looks_for_nan(nodes: Sequence[Node], forms: Mapping[str, Array]) -> bool:
+def looks_for_nan(nodes: Sequence[Node], forms: Mapping[str, Formed]) -> bool:
     """Tell whether a model deals with NaN itself: it tests for one, or chooses values by comparing floats."""
     compared: set[str] = set()
     for node in nodes:

@@ -4,16 +4,17 @@ A condition is an expression in postfix order. Its terms are numbers, the names 
 (the input's position, the axis).
 """
 
+import functools
 import math
 import operator
 import reprlib
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir.model import Port
 from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.sizes import at_most, equal, larger, of_reals, smaller
 
 Term: TypeAlias = int | float | str | tuple[int, int]
 Condition: TypeAlias = tuple[Term, ...]
@@ -32,22 +33,22 @@ _OPERATORS = {
     "/": _SizeOperator(2, operator.truediv),
     "//": _SizeOperator(2, operator.floordiv),
     "%": _SizeOperator(2, operator.mod),
-    "**": _SizeOperator(2, math.pow),
-    "==": _SizeOperator(2, operator.eq),
-    "!=": _SizeOperator(2, operator.ne),
-    "<": _SizeOperator(2, operator.lt),
-    "<=": _SizeOperator(2, operator.le),
-    ">": _SizeOperator(2, operator.gt),
-    ">=": _SizeOperator(2, operator.ge),
-    "and": _SizeOperator(2, lambda a, b: a and b),
-    "or": _SizeOperator(2, lambda a, b: a or b),
-    "min": _SizeOperator(2, min),
-    "max": _SizeOperator(2, max),
-    "not": _SizeOperator(1, operator.not_),
+    "**": _SizeOperator(2, functools.partial(of_reals, "real **")),
+    "==": _SizeOperator(2, equal),
+    "!=": _SizeOperator(2, lambda a, b: 1 - equal(a, b)),
+    "<": _SizeOperator(2, lambda a, b: 1 - at_most(b, a)),
+    "<=": _SizeOperator(2, at_most),
+    ">": _SizeOperator(2, lambda a, b: 1 - at_most(a, b)),
+    ">=": _SizeOperator(2, lambda a, b: at_most(b, a)),
+    "and": _SizeOperator(2, lambda a, b: (1 - equal(a, 0)) * b),
+    "or": _SizeOperator(2, lambda a, b: a + equal(a, 0) * b),
+    "min": _SizeOperator(2, smaller),
+    "max": _SizeOperator(2, larger),
+    "not": _SizeOperator(1, lambda a: equal(a, 0)),
     "abs": _SizeOperator(1, abs),
     "round": _SizeOperator(1, round),
-    "float32": _SizeOperator(1, lambda number: struct.unpack("f", struct.pack("f", number))[0]),
-    **{name: _SizeOperator(1, getattr(math, name)) for name in ("floor", "ceil", "trunc", "sqrt", "log2")},
+    **{name: _SizeOperator(1, getattr(math, name)) for name in ("floor", "ceil", "trunc")},
+    **{name: _SizeOperator(1, functools.partial(of_reals, name)) for name in ("float32", "sqrt", "log2")},
 }
 
 

@@ -2,11 +2,12 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mkldnn_py.descriptor import MemoryDesc
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values.dtypes import Array, Shape, numpy_dtype
@@ -64,6 +65,15 @@ class Node(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.op} node {self.name!r}"
+
+
+class PendingWeight(NamedTuple):
+    """Stands for a Tensor that is made only if its values are needed."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    desc: MemoryDesc
+    make: Callable[[], Any]
 
 
 class Blueprint(NamedTuple):

@@ -46,7 +46,7 @@ def prepare(op: str, weight: Record, role: Role, call: LayerCall) -> Prepared:
     builder, operands = _start(call.post_ops, len(_ARGUMENTS))
     fused, unfused = call.post_ops[: choice.fused], call.post_ops[choice.fused :]
     source = _SRC if choice.padding is None else _padded(builder, call, choice.padding, choice.src_type)
-    result = builder.temporary(4 * math.prod(dst)) if SUM in unfused else _DST
+    result = builder.temporary() if SUM in unfused else _DST
     others = _with_operands(fused, operands).operands
     if choice.request is None:
         sizes = _sizes(role.geometry, weight.shape, call.src, dst, is_padded=choice.padding is not None)
@@ -64,7 +64,7 @@ def _padded(builder: ProgramBuilder, call: LayerCall, padding: Pairs, src_type: 
     filler = np.array(call.pad_value, src_type.to_numpy())
     shape = (*call.src[:2], *[size + sum(pair) for size, pair in zip(call.src[2:], padding, strict=True)])
     inside = dense(shape, CHANNELS_LAST).window((0, 0, *(before for before, _ in padding)), call.src)
-    padded = builder.temporary(math.prod(shape) * filler.itemsize)
+    padded = builder.temporary()
     builder.add(calls.fill(math.prod(shape), filler.itemsize), padded, Place(filler))
     builder.add(calls.copy(inside, dense(call.src, CHANNELS_LAST), filler.itemsize), padded, _SRC)
     return padded

@@ -23,7 +23,7 @@ def in_order(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[st
 
 def _by_name(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     given = {port.name: value for port, value in zip(ports, positional, strict=False)}
-    names, listed = [port.name for port in ports], "; ".join(map(str, ports)) or "none"
+    names, listed = {port.name: None for port in ports}, "; ".join(map(str, ports)) or "none"
     if any(isinstance(value, Mapping) for value in positional):
         raise ArgumentTypeError(f"Network: pass a dict of inputs as network(**inputs); it takes {listed}")
     if len(positional) > len(ports):

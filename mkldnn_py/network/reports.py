@@ -1,14 +1,11 @@
 """What `Network.explain` and `Network.profile` return."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, final
 
-from mkldnn_py.compiler.binding import Binding
-from mkldnn_py.compiler.steps import NUMPY, BoundStep
-from mkldnn_py.engine import has_instructions_for
-from mkldnn_py.ir.model import Blueprint
-from mkldnn_py.ir.ops import NARROW
+from mkldnn_py.compiler.listing import NUMPY
+from mkldnn_py.compiler.programs import Programs, by_steps
+from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.text import table
 
 
@@ -75,24 +72,13 @@ class StepReports(tuple[StepReport, ...]):
         return f"{table([headings[k] for k in kept], [[row[k] for k in kept] for row in rows])}\n{totals}"
 
 
-def describe(binding: Binding, seconds: Sequence[float] = ()) -> StepReports:
-    """Return the reports of a binding's steps."""
-    return StepReports(itertools.starmap(_report, itertools.zip_longest(binding.steps, binding.kernels(), seconds)))
-
-
-def _report(step: BoundStep, kernels: list[str], seconds: float | None) -> StepReport:
-    assert step.result is not None
-    node, kernel = step.node, " + ".join(dict.fromkeys(kernels))
-    layouts = (step.source or step.result).layout, step.result.layout
-    return StepReport(node.name, node.op, kernel, step.result.shape, *layouts, step.fused, None, seconds)
-
-
-def bfloat_cost(blueprint: Blueprint) -> str | None:
-    """Say what the bf16 layers of a network cost on this CPU, if they cost anything."""
-    weights = (blueprint.constants.get(node.inputs[1]) for node in blueprint.nodes if node.op in NARROW)
-    if has_instructions_for("bfloat16") or not any(x is not None and x.dtype.name == "bfloat16" for x in weights):
-        return None
-    return (
-        "this CPU has no bf16 instructions, so the network's bf16 layers give right values but are slower than "
-        "float32; for speed here, compile the model without a dtype, or with s8"
-    )
+def describe(programs: Programs, arrays: list[Array], seconds: Sequence[float] = ()) -> StepReports:
+    """Return the reports of the steps that run for these inputs."""
+    case, values, variants = programs.sized_for(arrays)
+    reports = []
+    for index, (step, own) in enumerate(zip(case.notes.steps, by_steps(case.notes, variants), strict=True)):
+        kernel = " + ".join(dict.fromkeys(call.label + variant for call, variant in zip(step.calls, own, strict=True)))
+        shape, time = tuple(values[size] for size in step.shape), seconds[index] if seconds else None
+        layouts = step.input_layout, step.output_layout
+        reports.append(StepReport(step.name, step.op, kernel, shape, *layouts, tuple(step.fused), None, time))
+    return StepReports(reports)

@@ -33,4 +33,6 @@ FOLDED_VALUE_BYTES: Final = 16 << 20  # that folding may add for one node
 FOLDED_BYTES: Final = 256 << 20  # and for all
 FOLDED_WINDOWS: Final = 2**30  # the elements of a window op's input times those of its result
 RESIZED: Final = 2**24  # positions along an axis, each of which has a row in a table
-BINDING_BYTES: Final = 64 << 20  # about what the bindings of one network may hold
+STORED_PROGRAM_NUMBERS: Final = 4_000_000  # a longer program is made when its file is opened
+PROGRAMS: Final = 64  # that one network keeps
+PROGRAM_BYTES: Final = 64 << 20  # about what their own constants may take

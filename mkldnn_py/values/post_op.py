@@ -4,6 +4,7 @@ import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.sizes import same, same_shape
 
 # How an operand lies against the result. Kernels can fuse the three that have names. Any other broadcast is the
 # size of each axis of the result, channels last, and whether the operand varies along it.
@@ -61,10 +62,10 @@ NO_STEPS = Chain()
 
 def operand_kind(operand: Shape, result: Shape) -> OperandKind:
     """Tell how an operand lies against a result. Both shapes have their channels last, and as many axes."""
-    if math.prod(operand) == 1:
+    if same(math.prod(operand), 1):
         return "scalar"
-    if math.prod(operand) == operand[-1] == result[-1]:
+    if same(math.prod(operand), operand[-1]) and same(operand[-1], result[-1]):
         return "channel"
-    if operand == result:
+    if same_shape(operand, result):
         return "full"
-    return tuple((full, size != 1) for size, full in zip(operand, result, strict=True))
+    return tuple((full, not same(size, 1)) for size, full in zip(operand, result, strict=True))

@@ -1,18 +1,14 @@
 """`View`: where the elements of an activation lie in its buffer."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
 from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.sizes import magnitude, same
 
 # The two dense layouts of (batch, channels, ...).
 CHANNELS_LAST: Final = 0
 PLANAR: Final = 1
-_ORIGIN = np.zeros(1, np.uint8)  # with one byte for an element, its strides count elements
 
 
 def address_of(array: Array) -> int:
@@ -22,7 +18,7 @@ def address_of(array: Array) -> int:
 
 
 class View(NamedTuple):
-    """A strided array, counted in elements."""
+    """A strided array, counted in elements. Any of its numbers may be a `Size`."""
 
     shape: Shape
     strides: Shape
@@ -39,14 +35,38 @@ class View(NamedTuple):
 
     def broadcast(self, shape: Shape) -> "View":
         """Return it repeated to `shape`, as NumPy would."""
-        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return View(shape, (*[0] * (len(shape) - len(strides)), *strides), self.offset)
+        added = len(shape) - len(self.shape)
+        axes = zip(self.shape, shape[added:], self.strides, strict=True)
+        strides = [0 if same(size, 1) or size != wanted else stride for size, wanted, stride in axes]
+        return View(shape, (*[0] * added, *strides), self.offset)
+
+    def transposed(self, order: Shape) -> "View":
+        """Return it with its axes in another order."""
+        return View(tuple(self.shape[axis] for axis in order), tuple(self.strides[axis] for axis in order), self.offset)
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """Return its elements in another shape, if strides can be found for that. It must not be empty."""
+        runs: list[tuple[int, int]] = []  # the size and the stride of axes that lie like one, the innermost first
+        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if runs and same(stride, math.prod(runs[-1])):
+                runs[-1] = (runs[-1][0] * size, runs[-1][1])
+            elif not same(size, 1):
+                runs.append((size, stride))
+        strides, taken = [], 1
+        runs = runs[::-1] or [(1, 1)]
+        for size in reversed(shape):
+            if len(runs) > 1 and same(taken, runs[-1][0]):
+                runs, taken = runs[:-1], 1
+            strides.append(taken * runs[-1][1])
+            taken *= size
+        return View(shape, tuple(strides[::-1]), self.offset) if len(runs) == 1 else None
 
     @property
     def order(self) -> list[int]:
         """The axes from the outermost in memory. One of size 1, or that is repeated, stays beside its neighbour."""
         placed = sorted(
-            (axis for axis in range(len(self.shape)) if self._moves(axis)), key=lambda axis: -abs(self.strides[axis])
+            (axis for axis in range(len(self.shape)) if self._moves(axis)),
+            key=lambda axis: -magnitude(self.strides[axis]),
         )
         for axis in range(len(self.shape)):
             if not self._moves(axis):
@@ -54,7 +74,7 @@ class View(NamedTuple):
         return placed
 
     def _moves(self, axis: int) -> bool:
-        return self.shape[axis] > 1 and self.strides[axis] != 0
+        return magnitude(self.shape[axis]) > 1 and magnitude(self.strides[axis]) > 0
 
     def dense_like(self, shape: Shape) -> "View":
         """Return the dense view of another shape that has this one's order of axes."""
@@ -63,16 +83,10 @@ class View(NamedTuple):
             strides[axis], step = step, step * shape[axis]
         return View(shape, tuple(strides))
 
-    def through(self, function: Callable[[Array], Array | Sequence[Array]]) -> list["View"]:
-        """Return the views that a NumPy function makes of this one. It must not read elements."""
-        results = function(as_strided(_ORIGIN, self.shape, self.strides, writeable=False))
-        arrays = [results] if isinstance(results, np.ndarray) else results
-        return [View(x.shape, x.strides, self.offset + address_of(x) - address_of(_ORIGIN)) for x in arrays]
-
     def lies_like(self, other: "View") -> bool:
         """Tell whether each element is as far from the first in both."""
         axes = zip(self.shape, self.strides, other.strides, strict=True)
-        return all(size == 1 or ours == theirs for size, ours, theirs in axes)
+        return all(same(ours, theirs) or same(size, 1) for size, ours, theirs in axes)
 
 
 def dense(shape: Shape, layout: int = PLANAR) -> View:
@@ -87,9 +101,10 @@ def pitch_of(view: View) -> int | None:
     """Return the elements between the positions of a view that is some of the channels of a channels-last array."""
     batch, channels, *sizes = view.shape
     outer = [
-        stride for size, stride in zip((batch, *sizes), (view.strides[0], *view.strides[2:]), strict=True) if size > 1
+        stride
+        for size, stride in zip((batch, *sizes), (view.strides[0], *view.strides[2:]), strict=True)
+        if magnitude(size) > 1
     ]
     pitch = outer[-1] if outer else channels
-    if pitch < channels:
-        return None
-    return pitch if view.lies_like(dense((batch, pitch, *sizes), CHANNELS_LAST)._replace(shape=view.shape)) else None
+    wider = dense((batch, pitch, *sizes), CHANNELS_LAST)
+    return pitch if view.lies_like(wider._replace(shape=view.shape)) and pitch >= channels else None

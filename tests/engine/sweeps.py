@@ -8,7 +8,6 @@ import itertools
 import math
 import mmap
 import sys
-from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -337,7 +336,7 @@ def resize(t):
     y = OPS["Resize"].meaning(x, None, None, sizes, mode=mode, nearest_mode=rounding, **options)
     if count != x.shape[1]:
         interpolation = calls.Interpolation(rounding if mode == "nearest" else mode, way, -0.75, *flags.values())
-        call = calls.resize(x.shape, count, Fraction(count, x.shape[1]), interpolation)
+        call = calls.resize(x.shape, count, (count, x.shape[1]), interpolation)
         close(t.run(call, x, np.zeros(y.shape, F32))[1], y)
 
 

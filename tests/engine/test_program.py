@@ -16,12 +16,12 @@ def test_values_pass_through_the_workspace_and_the_host():
 
     copy, values, result = calls.copy(dense((4,)), dense((4,)), 1), np.arange(4, dtype=np.uint8), np.zeros(7, np.uint8)
     steps = [
-        (copy, [(None, 64), (values, 0)]),
-        (calls.fill(2, 1), [(None, 65), (NINE, 0)]),
-        (calls.on_host(double, (4, 4), 1, "double"), [(None, 0), (None, 64)]),
-        (copy, [(0, 3), (None, 0)]),
+        (copy, [(-1, 64), (values, 0)]),
+        (calls.fill(2, 1), [(-1, 65), (NINE, 0)]),
+        (calls.on_host(double, (4, 4), 1, "double"), [(-2, 0), (-1, 64)]),
+        (copy, [(0, 3), (-2, 0)]),
     ]
-    assert len(Program(1, steps).timed(result)) == 4
+    Program(1, steps).execute(result)
     assert result.tolist() == [0, 0, 0, 0, 18, 18, 6]
 
 
@@ -37,7 +37,10 @@ def filling(base, offset=0):
         (lambda: filling(0).execute(np.frombuffer(bytes(8))), "span 8 writable"),
         (lambda: filling(0).execute(np.array([None])), "span 8 writable"),
         (lambda: filling(0, 1).execute(np.zeros(8, np.uint8)), "span 9 writable"),
-        (lambda: filling(None).execute(None, workspace=np.zeros(7)), "workspace must span 64"),
+        (
+            lambda: filling(-1).execute(None, workspace=mk.engine._memory.empty((7,), NINE.dtype)),
+            "workspace must span 64",
+        ),
         (lambda: filling(np.zeros(8)), "only read"),
         (lambda: filling(1), "arguments that exist"),
         (lambda: filling(0, -1), "offsets"),

@@ -60,7 +60,7 @@ def test_the_same_bits_on_any_number_of_threads_and_callers(tmp_path, rng, dtype
     expected = mk.Network(path, threads=1)(x)
     for threads in (2, 3, 64):
         network = mk.Network(path, threads=threads)
-        phases = [phase for step in network._binding([x]).item_seconds([x]) for phase in step]
+        phases = [phase for step in network._programs.seconds([x], by_items=True) for call in step for phase in call]
         assert min(threads, 32) <= max(map(len, phases)) <= threads
         with ThreadPoolExecutor(3) as pool:
             for y in [network(x), *pool.map(network, [x] * 12)]:
@@ -112,15 +112,15 @@ def test_the_default_follows_the_affinity_the_quota_and_torch():
 
 def test_a_signal_ends_a_long_call_and_the_next_is_right(tmp_path):
     network, x = mk.Network(chain(tmp_path, 2000, 1024), threads=2), np.ones((4000, 1024), "f4")
-    binding, result = network._binding([x]), np.zeros_like(x)
+    results = []
     earlier = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
-            binding.program.execute(x, result)
+            results.extend(map(network._programs.run, [[x]]))  # which leaves Python no moment between the two
     finally:
         signal.signal(signal.SIGVTALRM, earlier)
-    assert not result.any()
+    assert not results
     assert (network(x[:1]) == 1).all()
 
 
@@ -158,13 +158,13 @@ def test_a_small_stack_is_enough():
 def test_a_step_in_numpy_keeps_to_the_count(tmp_path, monkeypatch):
     import threadpoolctl
 
-    from mkldnn_py.compiler.lowering import builder
+    from mkldnn_py.compiler import host_steps
 
     def counts():
         return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
 
-    seen, evaluate = [], builder.evaluate
-    monkeypatch.setattr(builder, "evaluate", lambda *arguments: seen.append(counts()) or evaluate(*arguments))
+    seen, evaluate = [], host_steps.evaluate
+    monkeypatch.setattr(host_steps, "evaluate", lambda *arguments: seen.append(counts()) or evaluate(*arguments))
     path = compiled(tmp_path, "(double[8, 8] x) => (double[8, 8] y) { y = MatMul(x, x) }")
     with threadpoolctl.threadpool_limits(2, "blas"):
         assert (mk.Network(path, threads=1)(np.ones((8, 8))) == 8).all()

@@ -7,6 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from mkldnn_py.checkpoints.checkpoint import Checkpoint, Locate, Member
 from mkldnn_py.checkpoints.weight import Weight
 from mkldnn_py.errors import ArgumentError, Error
@@ -16,7 +18,7 @@ from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.onnx.file import OnnxFile
 from mkldnn_py.ir.onnx.importer import Importer
 from mkldnn_py.ir.ops import OPS
-from mkldnn_py.ir.ops.operation import MISTAKES, phantom
+from mkldnn_py.ir.ops.operation import MISTAKES, Form
 from mkldnn_py.ir.roles import KINDS, role_of
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import FLOATS, Array, Shape, to_data_type
@@ -64,7 +66,7 @@ def _value_if_small(file: OnnxFile, tensor: Any) -> Array:
     """Large values decide no shape, and are read only when they are packed."""
     entry = file.entry(tensor)
     is_small = math.prod(entry.shape) <= limits.SETTING_ELEMENTS
-    return file.reader(tensor)() if is_small else phantom(entry.shape, entry.dtype)
+    return file.reader(tensor)() if is_small else np.broadcast_to(np.zeros((), entry.dtype), entry.shape)
 
 
 def _without_identities(nodes: list[Node]) -> list[Node]:
@@ -85,7 +87,7 @@ def _known_shapes(file: OnnxFile, importer: Importer, given: InputShapes | None)
     for port in (*[importer.port(value, "value") for value in file.model.graph.value_info], *blueprint.inputs):
         shape: Any = blueprint.expected.get(port.name, port.shape)
         if shape and all(isinstance(size, int) and size for size in shape):
-            values.forms.setdefault(port.name, phantom(shape, port.dtype))
+            values.forms.setdefault(port.name, Form(shape, port.dtype))
     for node in blueprint.nodes:
         if node.op in OPS and all(name in values.forms for name in filter(None, node.inputs)):
             with contextlib.suppress(ArgumentError):  # what follows gets general layouts

@@ -16,6 +16,7 @@ from mkldnn_py.ir.ops.reductions import reduced_axes
 from mkldnn_py.ir.ops.resize import CROPPING, resizing
 from mkldnn_py.ir.ops.windows import pool_slides
 from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.sizes import magnitude, same, same_shape
 from mkldnn_py.values.views import View, dense
 
 
@@ -50,7 +51,7 @@ def _reduction(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Located | None:
-    chosen = reduced_axes(x.ndim, axes and axes.known, noop_with_empty_axes)
+    chosen = reduced_axes(x.ndim, axes and axes.value, noop_with_empty_axes)
     if x.dtype != F32 or not chosen:
         return None
     if statistic == "length":
@@ -104,16 +105,16 @@ def _row_norm(
     if (
         len(forms) > 1
         or any(values.dtype != F32 for values in (x, *given))
-        or any(math.prod(values.shape[: -len(row)]) > 1 for values in given)
+        or any(magnitude(math.prod(values.shape[: -len(row)])) > 1 for values in given)
     ):
         return None
 
     def for_each_position(values: Located | None, default: float) -> Located:
         values = b.constant(default, F32) if values is None else b.reshaped(values, values.shape[-len(row) :])
-        return b.in_layout(values if values.shape == row else b.apply("Expand", values, b.integers(*row)))
+        return b.in_layout(values if same_shape(values.shape, row) else b.apply("Expand", values, b.integers(*row)))
 
     x, result, length = b.in_layout(x), b.new(dense(x.shape)), math.prod(row)
-    call = calls.normalize(x.size // length, length, epsilon, centres)
+    call = calls.normalize(math.prod(x.shape[:axis]), length, epsilon, centres)
     b.add(call, x, for_each_position(scale, 1), for_each_position(bias, 0), result)
     return result
 
@@ -142,7 +143,7 @@ def _group_norm(
 
     def over_groups(values: Located, statistic: str) -> Located:
         found = b.reshaped(reduce(b, values, positions, statistic), (batch, groups, channels // groups))
-        return for_each_channel(reduce(b, found, [2], "mean") if groups < channels else found, batch)
+        return for_each_channel(reduce(b, found, [2], "mean") if not same(groups, channels) else found, batch)
 
     centred = b.apply("Sub", x, over_groups(x, "mean"))
     # The rounding of that mean would swamp a flat group, whose deviation is as small.
@@ -167,7 +168,7 @@ def _pool(is_max: bool, b: StepBuilder, forms: Forms, x: Located, **attributes: 
 
 
 def _resize(b: StepBuilder, forms: Forms, x: Located, *sizes: Located | None, **attributes: Any) -> Located | None:
-    interpolation, stretches = resizing(x.shape, *[given and given.known for given in sizes], **attributes)
+    interpolation, stretches = resizing(x.shape, *[given and given.value for given in sizes], **attributes)
     if x.dtype != F32 or interpolation.coordinates == CROPPING:
         return None
     for stretch in stretches:

@@ -1,63 +1,58 @@
 """`StepBuilder`: turns nodes into calls on buffers, with copies wherever an operator needs another layout."""
 
-import contextlib
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mkldnn_py.compiler.steps import NUMPY, Action, BoundStep, Buffer, Located
+from mkldnn_py.compiler.host_steps import HostStep
+from mkldnn_py.compiler.listing import NUMPY
+from mkldnn_py.compiler.steps import Action, Buffer, Located, LoweredStep, PackedWeight
 from mkldnn_py.engine import calls
-from mkldnn_py.ir.inference import evaluate, failure, forms_of
+from mkldnn_py.ir import symbolic
+from mkldnn_py.ir.inference import evaluate, forms_of
 from mkldnn_py.ir.model import Node
-from mkldnn_py.ir.ops import MULTIPLYING, OPS
-from mkldnn_py.ir.ops.operation import F32, MISTAKES, MOST_AXES, phantom
-from mkldnn_py.tensor import Tensor
-from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.ir.ops import OPS
+from mkldnn_py.ir.ops.operation import F32, MOST_AXES, Form, Formed, Symbolic, elements_of, is_float
+from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.sizes import are_fixed, as_real, same_shape
 from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, View, dense, pitch_of
 
-# A rule takes the builder, phantoms of the results, and then the op's inputs and attributes. It returns the results,
-# or, before it has added anything, None to leave the op to NumPy.
+# A rule takes the builder, the forms of the results, and then the op's inputs and attributes. It returns the results,
+# or, before it has added anything, None to leave the op to NumPy. Where either of two ways would do, it must choose
+# without comparing sizes: see values/sizes.py.
 Rule = Callable[..., Located | Sequence[Located] | None]
-Forms = Sequence[Array]
-Input = Located | Tensor | None
+Forms = Sequence[Formed]
+Input = Located | PackedWeight | None
+_TAKE_EMPTY_INPUTS = ("Concat", "Attention")
 
 
 class StepBuilder:
     """Adds actions to the current `step`."""
 
-    step: BoundStep
+    step: LoweredStep
 
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self._rules = rules
         self.position = 0  # of the current node
         self.home: Located | None = None  # where its result is wanted, as a part of a concatenation
-        self.held_bytes = 0  # roughly, of the constants made for these shapes
 
-    def apply(self, op: str, *inputs: Input, **attributes: Any) -> Located:
+    def apply(self, op: str, *inputs: Located | None, **attributes: Any) -> Located:
         """Add what another op needs, and return its first result."""
-        arrays = [
-            None if x is None else phantom(x.shape, x.dtype) if isinstance(x, Tensor) or x.known is None else x.known
-            for x in inputs
-        ]
-        forms = forms_of(op, arrays, attributes)[:1]
-        if (
-            all(x is None or (isinstance(x, Located) and x.known is not None) for x in inputs)
-            and forms[0].size < 1 << 16
-        ):
-            return self.constant(evaluate(op, arrays, attributes, forms)[0])
+        given = [x and (Form(x.shape, x.dtype) if x.value is None else x.value) for x in inputs]
+        forms = forms_of(op, given, attributes)[:1]
+        if all(x is None or x.known is not None for x in inputs) and forms[0].size < 1 << 16:
+            return self.constant(evaluate(op, given, attributes, forms)[0])
         return self.lower(op, inputs, attributes, forms)[0]
 
-    def lower(
-        self, op: str, inputs: Sequence[Input], attributes: Mapping[str, Any], forms: Sequence[Array]
-    ) -> Sequence[Located]:
+    def lower(self, op: str, inputs: Sequence[Input], attributes: Mapping[str, Any], forms: Forms) -> Sequence[Located]:
         """Add what an op needs to give results like `forms`, and return those."""
-        if not any(form.size for form in forms):
+        if not any(all(form.shape) for form in forms):
             return [self.new(dense(form.shape), form.dtype) for form in forms]
-        data = [x for k, x in enumerate(inputs) if x is not None and k not in OPS[op].shaping]
-        usual = all(x.ndim <= MOST_AXES and (0 not in x.shape or op == "Concat") for x in (*data, *forms))
+        shapes = [x.shape for k, x in enumerate(inputs) if x is not None and k not in OPS[op].shaping]
+        shapes += [form.shape for form in forms]
+        usual = all(len(shape) <= MOST_AXES and (op in _TAKE_EMPTY_INPUTS or all(shape)) for shape in shapes)
         results = None
         if op in self._rules and usual:
             results = self._rules[op](self, forms, *inputs, **attributes)
@@ -65,46 +60,62 @@ class StepBuilder:
             return self._in_numpy(op, inputs, attributes, forms)
         return [results] if isinstance(results, Located) else results
 
-    def _in_numpy(
-        self, op: str, inputs: Sequence[Input], attributes: Mapping[str, Any], forms: Sequence[Array]
-    ) -> list[Located]:
-        given = [self.constant(x.to_dense()) if isinstance(x, Tensor) else x for x in inputs]
+    def _in_numpy(self, op: str, inputs: Sequence[Input], attributes: Mapping[str, Any], forms: Forms) -> list[Located]:
+        given = [self.constant(x.load().to_dense()) if isinstance(x, PackedWeight) else x for x in inputs]
         results = [self.new(dense(form.shape), form.dtype) for form in forms]
-        values = (*results, *filter(None, given))
-        work = functools.partial(_compute, self.step.node, op, attributes, forms, results, given)
-        call = calls.on_host(work, tuple(value.buffer.nbytes for value in values), len(results), NUMPY)
-        self.add(call, *[value.buffer for value in values])
+        present = list(filter(None, given))
+        self.step.drops_nan |= any(is_float(x.dtype) and x.value is None for x in present)
+        values, names = (*results, *present), tuple("x" if x else "" for x in given)
+        node = Node(op, str(self.step.node), names, ("y",) * len(results), attributes)
+        views = tuple(number for x in values for number in (x.view.offset, *x.shape, *x.view.strides))
+        work = HostStep(node, [(x.dtype, x.ndim) for x in values])
+        call = calls.on_host(work, tuple(x.buffer.nbytes for x in values), len(results), NUMPY, views)
+        self.add(call, *[x.buffer for x in values])
         return results
 
     def add(self, call: calls.Call, /, *arguments: Located | Buffer) -> None:
         """Add a call. It is given the start of each buffer, and the first element of each value."""
         places = [(x, 0) if isinstance(x, Buffer) else (x.buffer, x.view.offset * x.dtype.itemsize) for x in arguments]
+        for buffer, _ in places:
+            if buffer.filling is not None:
+                self.step.actions.append(Action(buffer.filling, ((buffer, 0),)))
+                buffer.filling = None
         self.step.actions.append(Action(call, tuple(places)))
 
-    def temporary(self, nbytes: int, /) -> Buffer:
+    def temporary(self) -> Buffer:
         """Return room that is not a value."""
-        return Buffer(nbytes)
+        return Buffer(0)
 
     def new(self, view: View, dtype: np.dtype[Any] = F32) -> Located:
         """Return room for a value with a dense `view`."""
         return Located(Buffer(math.prod(view.shape) * dtype.itemsize), view, dtype)
 
     def constant(self, value: Any, dtype: np.dtype[Any] | None = None) -> Located:
-        """Return a value that is known now. Its repeated axes take no memory."""
+        """Return a value that does not depend on the data. Its repeated axes take no memory."""
+        if isinstance(value, Symbolic):
+            room, elements = self.new(dense(value.shape), value.dtype), elements_of(value)
+            room.buffer.filling = calls.numbers(
+                list(map(as_real, elements)) if is_float(value.dtype) else elements, value.dtype
+            )
+            room.buffer.is_shared = True
+            return room._replace(value=value)
         value = np.asarray(value, dtype)
         distinct = (
             value[(*[slice(None if stride else 1) for stride in value.strides], ...)] if 0 in value.strides else value
         )
         if not (distinct.flags.c_contiguous and distinct.flags.aligned):
             distinct = distinct.copy()
-        self.held_bytes += distinct.nbytes if distinct.flags.writeable else 0
         view = dense(distinct.shape)
         view = view if distinct.shape == value.shape else view.broadcast(value.shape)
         return Located(Buffer(distinct.nbytes, distinct), view, value.dtype, value)
 
     def integers(self, *values: int) -> Located:
         """Return a list of sizes or axes."""
-        return self.constant(values, np.dtype(np.int64))
+        return self.constant(symbolic.value_of(values, [len(values)]))
+
+    def integer(self, value: int) -> Located:
+        """Return one size, with no axes."""
+        return self.constant(symbolic.value_of([value], []))
 
     def copy(self, x: Located, target: Located) -> None:
         """Copy a value to another of its shape."""
@@ -121,7 +132,7 @@ class StepBuilder:
         if x.known is not None and x.size < 1 << 22:
             order = view.order
             laid_out = self.constant(np.ascontiguousarray(x.known.transpose(order)))
-            return laid_out._replace(view=view, known=x.known)
+            return laid_out._replace(view=view, value=x.known)
         copies = x.buffer.copies.setdefault(x.view, {})
         if view not in copies or copies[view].dtype != x.dtype:
             copies[view] = self.new(view, x.dtype)
@@ -143,7 +154,7 @@ class StepBuilder:
         home = self.home
         return self.with_pitch(
             home
-            if home is not None and (home.shape, home.dtype) == (shape, dtype)
+            if home is not None and home.dtype == dtype and same_shape(home.shape, shape)
             else self.new(dense(shape, CHANNELS_LAST), dtype)
         )
 
@@ -153,15 +164,13 @@ class StepBuilder:
 
     def reshaped(self, x: Located, shape: Shape) -> Located:
         """Return the elements of `x` in another shape: as a view if there is one, and else row-major."""
-        if x.shape == shape:
+        if same_shape(x.shape, shape):
             return x
-        if x.known is not None and x.size < 1 << 22:
-            return self.constant(x.known.reshape(shape))
-        try:
-            return x.seen_as(x.view.through(lambda array: array.reshape(shape, copy=False))[0])
-        except ValueError:
+        if (view := x.view.reshaped(shape) if all(shape) else None) is None:
             x = self.in_layout(x)
-            return x.seen_as(dense(shape)._replace(offset=x.view.offset))
+            view = dense(shape)._replace(offset=x.view.offset)
+        is_known = x.known is not None and x.size < 1 << 22 and are_fixed(shape)
+        return Located(x.buffer, view, x.dtype, x.known.reshape(shape) if is_known else None)  # type: ignore[union-attr]
 
     def may_overwrite(self, x: Located, *read: Located | None) -> bool:
         """Tell whether the current node may write over `x`, while it still reads those others."""
@@ -173,36 +182,3 @@ class StepBuilder:
         """Return `x` as room for a result."""
         x.buffer.copies.clear()
         return x
-
-
-def _compute(
-    node: Node,
-    op: str,
-    attributes: Mapping[str, Any],
-    forms: Sequence[Array],
-    results: Sequence[Located],
-    given: Sequence[Located | None],
-    threads: int,
-    *buffers: Array,
-) -> None:
-    remaining = iter(buffers)
-    targets = [_array_of(x, next(remaining)) for x in results]
-    inputs = [x and _array_of(x, next(remaining)) for x in given]
-    try:
-        with _blas_within(threads) if op in MULTIPLYING else contextlib.nullcontext():
-            values = evaluate(op, inputs, attributes, forms)
-        for target, result in zip(targets, values, strict=False):
-            target[...] = result
-    except MISTAKES as error:
-        raise failure(node, [x for x in inputs if x is not None], error) from None
-
-
-def _blas_within(threads: int) -> contextlib.AbstractContextManager[None]:
-    from mkldnn_py.compiler.lowering import blas  # which is slow to load, and seldom needed
-
-    return blas.at_most(threads)
-
-
-def _array_of(x: Located, buffer: Array) -> Array:
-    shape, strides, offset = x.view.in_bytes(x.dtype.itemsize)
-    return np.ndarray(shape, x.dtype, buffer, offset, strides) if x.size else np.empty(shape, x.dtype)

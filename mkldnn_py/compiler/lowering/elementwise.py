@@ -7,6 +7,7 @@ from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
 from mkldnn_py.compiler.steps import Located
 from mkldnn_py.engine import calls, has_loop
 from mkldnn_py.ir.ops.operation import F32
+from mkldnn_py.values.sizes import magnitude, same_shape
 from mkldnn_py.values.views import dense
 
 _LOOPS = {
@@ -23,15 +24,16 @@ def loop(
     shape, dtypes = forms[0].shape, [forms[0].dtype, *[x.dtype for x in inputs]]
     if not has_loop(signature := calls.signature(name, dtypes)):
         return None
-    whole = [x for x in inputs if x.shape == shape and x.known is None]
+    whole = [x for x in inputs if same_shape(x.shape, shape) and x.known is None]
     leader = max(whole, key=lambda x: x.buffer.is_temporary, default=None)
     view = dense(shape) if leader is None else leader.view.dense_like(shape)
     operands = []
     for x in inputs:
-        if x.shape == shape and x.size > 4096 and 1 in x.view.strides and x.view.order[-1:] != view.order[-1:]:
+        is_large = same_shape(x.shape, shape) and magnitude(x.size) > 4096
+        if is_large and 1 in map(magnitude, x.view.strides) and x.view.order[-1:] != view.order[-1:]:
             x = b.like(x, view)  # a transposing copy is quicker than a loop that strides
         operands.append(x)
-    spent = [x for x in operands if x.shape == shape and x.dtype == dtypes[0] and x.view.lies_like(view)]
+    spent = [x for x in operands if same_shape(x.shape, shape) and x.dtype == dtypes[0] and x.view.lies_like(view)]
     spent = [x for x in spent if b.may_overwrite(x, *[other for other in operands if other is not x])]
     result = b.overwritten(spent[0]) if spent and b.step.node.op in _IN_PLACE else b.new(view, dtypes[0])
     views = [result.view, *[x.view.broadcast(shape) for x in operands]]
@@ -56,8 +58,8 @@ def _mean(b: StepBuilder, forms: Forms, *inputs: Located) -> Located | None:
 
 
 def _power(b: StepBuilder, forms: Forms, x: Located, exponent: Located) -> Located | None:
-    number = exponent.known.item() if exponent.known is not None and exponent.size == 1 else None
-    if x.dtype == F32 and x.shape == forms[0].shape and number in (2, 3):
+    number = exponent.known.item() if exponent.known is not None and exponent.known.size == 1 else None
+    if x.dtype == F32 and number in (2, 3) and same_shape(x.shape, forms[0].shape):
         square = b.apply("Activation", x, function="square")
         return square if number == 2 else b.apply("Mul", square, x)
     return loop("power", b, forms, x, exponent)

@@ -1,6 +1,7 @@
 """Convolutions and linear layers with packed weights, of every type."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,18 +9,19 @@ import numpy as np
 
 from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
 from mkldnn_py.compiler.lowering.quantized import unsigned, zero_point
-from mkldnn_py.compiler.steps import Buffer, Located
+from mkldnn_py.compiler.steps import Located, PackedWeight
 from mkldnn_py.engine import layer_calls, layouts
-from mkldnn_py.engine.epilogue import Epilogue
+from mkldnn_py.engine.epilogue import QUANTIZE, REQUANTIZE, Epilogue
 from mkldnn_py.engine.layer_calls import LayerSizes
 from mkldnn_py.ir.ops import NARROW
-from mkldnn_py.ir.ops.operation import F32, require
+from mkldnn_py.ir.ops.operation import F32, is_float, require
 from mkldnn_py.ir.ops.quantized import S8, S32, U8
 from mkldnn_py.ir.ops.windows import filter_shape, layer_slides
-from mkldnn_py.tensor import Tensor, stored_bytes
-from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.tensor import stored_bytes
+from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.geometry import Slide
 from mkldnn_py.values.post_op import NO_STEPS, Chain, PostOp
+from mkldnn_py.values.sizes import same_shape
 from mkldnn_py.values.views import CHANNELS_LAST, View, dense
 
 _AS_COMPILED = "its weights as compiling gives them"
@@ -46,7 +48,9 @@ def _convolution(
     op: str, b: StepBuilder, forms: Forms, *inputs: Any, post_ops: tuple[PostOp, ...] = (), **geometry: Any
 ) -> Located | None:
     (x, weight), groups = inputs[:2], geometry.get("group", 1)
-    if not isinstance(weight, Tensor) and not (op in NARROW and layouts.is_depthwise_of_bytes(weight.known, groups)):
+    if not isinstance(weight, PackedWeight) and not (
+        op in NARROW and layouts.is_depthwise_of_bytes(weight.known, groups)
+    ):
         return None
     transposed, is_winograd = op == "ConvTranspose", op == "WinogradConv"
     axes = layer_slides(x.shape, filter_shape(weight.shape) if is_winograd else weight.shape, transposed, **geometry)
@@ -55,10 +59,10 @@ def _convolution(
 
 
 def _linear(add: Any, b: StepBuilder, forms: Forms, x: Located, *others: Any, post_ops: tuple[PostOp, ...] = ()) -> Any:
-    if not isinstance(weight := others[0], Tensor):
+    if not isinstance(weight := others[0], PackedWeight):
         return None
     outputs, inputs = weight.shape
-    rows = x.size // inputs
+    rows = math.prod(x.shape[:-1])
     result = add(b, _Window((rows, outputs), forms[0].dtype), post_ops, b.reshaped(x, (rows, inputs)), *others)
     return b.reshaped(result, forms[0].shape)
 
@@ -68,7 +72,7 @@ def _floats(
     window: _Window,
     post_ops: tuple[PostOp, ...],
     x: Located,
-    weight: Tensor,
+    weight: PackedWeight,
     bias: Located | None = None,
     *operands: Located,
 ) -> Located:
@@ -79,7 +83,7 @@ def _floats(
     result, result_pitch, chain = _destination(b, window, Chain(post_ops, operands), x, bias)
     source, pitch, window = _source(b, window, x, b.constant(0, F32))
     sizes, added = window.sizes(x.shape[1], pitch, result_pitch), source if bias is None else b.in_layout(bias)
-    places: Any = source, _stored(stored_bytes(weight)), added, result, *chain.operands
+    places: Any = source, weight.buffer, added, result, *chain.operands
     if window.is_winograd:
         sizes = sizes._replace(axes=[axis._replace(kernel=weight.shape[2]) for axis in window.axes])
         b.add(layer_calls.winograd(sizes, bias is not None, chain.post_ops), *places)
@@ -103,20 +107,22 @@ def _narrow(
     zeros, zero, x = np.resize(zeros, window.shape[1]), zero_point(b, zero, x.dtype), unsigned(b, x)  # type: ignore[arg-type]
     result, result_pitch, chain = _destination(b, window, Chain(post_ops, operands), x, may_sum_in_place=False)
     epilogue = Epilogue(result_type=S32.name) if window.dtype == S32 else chain.post_ops
-    if not isinstance(weight, Tensor):
+    reads_floats = any(is_float(each.dtype) and each.value is None for each in (x, *operands))
+    b.step.drops_nan |= reads_floats and any(step.name in (QUANTIZE, REQUANTIZE) for step in post_ops)
+    if not isinstance(weight, PackedWeight):
         (source, pitch), panels = b.with_pitch(x), b.constant(layouts.depthwise_panels(weight.known, zeros))
         call = layer_calls.depthwise_of_bytes(window.sizes(x.shape[1], pitch, result_pitch), epilogue)
         b.add(call, source, panels, source, result, *chain.operands, zero)
         return result
-    is_bfloat, data = weight.dtype.name == "bfloat16", stored_bytes(weight)
-    layout = layouts.panel_layout(weight.shape, window.groups, False, weight.data_type)
+    is_bfloat = weight.dtype.name == "bfloat16"
+    layout = layouts.panel_layout(weight.shape, window.groups, False, weight.desc.data_type)
     require(weight.dtype != U8 and weight.desc == layout, _AS_COMPILED)
     source, pitch, window = _source(b, window, x, zero)
     in_word = layouts.WORD // x.dtype.itemsize
     sizes = window.sizes(source.shape[1] // in_word, pitch // in_word, result_pitch)
-    summary = data if is_bfloat else layouts.summary(weight, data)
+    summary = weight if is_bfloat else b.constant(layouts.summary(tensor := weight.load(), stored_bytes(tensor)))
     call = layer_calls.narrow_convolution(sizes, epilogue, is_bfloat, bool(zeros.any()))
-    b.add(call, source, _stored(data), _stored(summary), result, *chain.operands, zero, b.constant(zeros))
+    b.add(call, source, weight.buffer, summary.buffer, result, *chain.operands, zero, b.constant(zeros))
     return result
 
 
@@ -134,13 +140,9 @@ def _scale(
     own = NO_STEPS.then_with("mul", scale, "channel").then_with("add", shift, "channel")
     result, result_pitch, chain = _destination(b, _Window(x.shape, F32), own.followed_by(Chain(post_ops, operands)), x)
     (source, pitch), channels = b.with_pitch(x), x.shape[1]
-    call = layer_calls.steps(x.size // channels, channels, (pitch, result_pitch), chain.post_ops)
+    call = layer_calls.steps(x.shape[0] * math.prod(x.shape[2:]), channels, (pitch, result_pitch), chain.post_ops)
     b.add(call, source, source, source, result, *chain.operands)
     return result
-
-
-def _stored(data: Array) -> Buffer:
-    return Buffer(data.nbytes, data)
 
 
 def _source(b: StepBuilder, window: _Window, x: Located, zero: Located) -> tuple[Located, int, _Window]:
@@ -151,7 +153,7 @@ def _source(b: StepBuilder, window: _Window, x: Located, zero: Located) -> tuple
     pads_first = layer_calls.pads_first(x.shape[1], groups, window.transposed) and not window.is_winograd
     axes = [axis.with_padding_added() if pads_first else axis for axis in window.axes]
     shape = (batch, groups * whole, *[axis.size for axis in axes])
-    if shape == x.shape:
+    if same_shape(shape, x.shape):
         is_aligned = in_word == 1 and not pads_first
         return (*b.with_pitch(x), window) if is_aligned else (b.in_layout(x, CHANNELS_LAST), shape[1], window)
     padded = b.new(dense(shape, CHANNELS_LAST), x.dtype)

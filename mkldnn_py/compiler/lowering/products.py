@@ -3,23 +3,22 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
 from mkldnn_py.compiler.steps import Located
 from mkldnn_py.engine import calls
-from mkldnn_py.ir.ops.attention import visible_keys
-from mkldnn_py.ir.ops.operation import BOOL, F32
+from mkldnn_py.ir.ops.operation import BOOL, F32, Form, broadcast
 from mkldnn_py.ir.ops.products import einsum_terms
 from mkldnn_py.values.dtypes import Shape
+from mkldnn_py.values.sizes import same, same_shape
 from mkldnn_py.values.views import dense
 
 
 def _matrices(b: StepBuilder, x: Located, shape: Shape, *, side_by_side: bool) -> Located:
     """Return `x` repeated to `shape`, with strides that the kernel takes."""
-    if side_by_side and x.shape[-1:] != shape[-1:]:
+    if side_by_side and not same_shape(x.shape[-1:], shape[-1:]):
         x = x.seen_as(x.view.broadcast((*x.shape[:-1], shape[-1])))
-    if min(x.view.strides) < 0 or (side_by_side and x.shape[-1] > 1 and x.view.strides[-1] != 1):
+    is_spread = side_by_side and not (same(x.shape[-1], 1) or same(x.view.strides[-1], 1))
+    if is_spread or any(stride < 0 for stride in x.view.strides):
         x = b.in_layout(x)
     return x.seen_as(x.view.broadcast(shape))
 
@@ -36,7 +35,7 @@ def _matmul(b: StepBuilder, forms: Forms, left: Located, right: Located) -> Loca
         return None
     left = b.reshaped(left, (1, *left.shape)) if left.ndim == 1 else left
     right = b.reshaped(right, (*right.shape, 1)) if right.ndim == 1 else right
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    batch = broadcast(left.shape[:-2], right.shape[:-2])
     operands = [
         _matrices(b, x, (*batch, *x.shape[-2:]), side_by_side=index == 0) for index, x in enumerate((left, right))
     ]
@@ -101,7 +100,7 @@ def _attend(
     mask: Located | None = None,
     *,
     scale: float,
-    **flags: int,
+    **options: Any,
 ) -> Located | None:
     if query.dtype != F32:
         return None
@@ -114,7 +113,14 @@ def _attend(
         operands.append(_matrices(b, mask, (*batch, rows, keys.shape[-1]), side_by_side=True))
     # Heads that lie side by side in the queries do so in the result, where joining them then takes no copy.
     view = operands[0].view.dense_like(shape)
-    return _product(b, b.new(view if view.strides[-1] == 1 else dense(shape)), operands, scale=scale, **flags)
+    return _product(b, b.new(view if same(view.strides[-1], 1) else dense(shape)), operands, scale=scale, **options)
+
+
+def _band(offset: int, *, is_causal: int = 0, left_window_size: int = -1, right_window_size: int = -1) -> Shape:
+    """Return the keys that the first query sees, when `offset` of them come before it."""
+    behind, ahead = left_window_size, 0 if is_causal else right_window_size
+    first, end = calls.WHOLE_BAND
+    return offset - behind if 0 <= behind < end else first, offset + ahead + 1 if 0 <= ahead < end else end
 
 
 def _attention(
@@ -149,6 +155,7 @@ def _attention(
     is_float = all(x.dtype == F32 for x in (query, key, value)) and (mask is None or mask.dtype in (F32, BOOL))
     if (
         not is_float
+        or not all((*query.shape, *key.shape, *value.shape))
         or softcap
         or lengths is not None
         or len(forms) > 3
@@ -158,22 +165,22 @@ def _attention(
     heads, key, value = by_heads(query, q_num_heads), by_heads(key, kv_num_heads), by_heads(value, kv_num_heads)
     if past_key is not None:
         key, value = b.apply("Concat", past_key, key, axis=2), b.apply("Concat", past_value, value, axis=2)
-    nothing, hidden = b.constant(0, F32), b.constant(-math.inf, F32)
     if mask is not None and mask.dtype == BOOL:
-        mask = b.apply("Where", mask, nothing, hidden)
-    if window and not (visible := visible_keys(heads.shape[2], total, offset, **window)).all():
-        mask = b.apply("Where", b.constant(visible), mask or nothing, hidden)
+        mask = b.apply("Where", mask, b.constant(0, F32), b.constant(-math.inf, F32))
 
     def grouped(x: Located) -> Located:
         """Split the heads into those of the keys, and those of the queries that share each."""
         batch, count, *matrix = (*[1] * (4 - x.ndim), *x.shape)
-        groups = min(count, key.shape[1])
+        groups = 1 if count == 1 else key.shape[1]
         return b.reshaped(x, (batch, groups, count // groups, *matrix))
 
-    operands = [x and grouped(x) for x in (heads, b.apply("Transpose", key, perm=(0, 1, 3, 2)), value, mask)]
-    result = b.apply(
-        "Attend", *operands, scale=heads.shape[3] ** -0.5 if scale is None else scale, zeroes_masked_rows=1
+    operands: Any = [x and grouped(x) for x in (heads, b.apply("Transpose", key, perm=(0, 1, 3, 2)), value, mask)]
+    form, scale = (
+        Form((*operands[0].shape[:-1], value.shape[3]), F32),
+        int(heads.shape[3]) ** -0.5 if scale is None else scale,
     )
+    result = _attend(b, [form], *operands, scale=scale, zeroes_masked_rows=1, band=_band(offset, **window))
+    assert result is not None
     result = b.reshaped(result, (*heads.shape[:3], value.shape[3]))
     if query.ndim == 3:
         result = b.reshaped(b.apply("Transpose", result, perm=(0, 2, 1, 3)), forms[0].shape)

@@ -1,5 +1,6 @@
 """Quantized ops."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from mkldnn_py.compiler.lowering.elementwise import loop
 from mkldnn_py.compiler.steps import Located
 from mkldnn_py.engine import calls
 from mkldnn_py.engine.layouts import EXACT_DEPTH
-from mkldnn_py.ir.ops.operation import F32
+from mkldnn_py.ir.ops.operation import F32, Form
 from mkldnn_py.ir.ops.quantized import S8, U8, is_usual_scale
 from mkldnn_py.values.views import dense
 
@@ -49,7 +50,7 @@ def _quantize(
     parameters = _parameters(scale, zero, forms[0].dtype)
     if parameters is None or x.dtype != F32 or "precision" in attributes:
         return None
-    result = loop("quantize", b, [forms[0].view(U8)], x, **parameters)
+    result = loop("quantize", b, [Form(forms[0].shape, U8)], x, **parameters)
     return result if result is None or forms[0].dtype == U8 else _look_up(b, (), result, b.constant(_SHIFTED.view(S8)))
 
 
@@ -84,7 +85,7 @@ def _matmul_integer(
         return None
     left, right = (_centred(b, x, zero) for x, zero in zip((left, right), (*zeros, None, None), strict=False))
     total = None
-    for start in range(0, left.shape[-1], EXACT_DEPTH):
+    for start in itertools.takewhile(lambda start: start < left.shape[-1], itertools.count(0, EXACT_DEPTH)):
         bounds = b.integers(start), b.integers(start + EXACT_DEPTH)
         parts = [b.apply("Slice", x, *bounds, b.integers(axis)) for x, axis in ((left, -1), (right, -2))]
         product = loop("whole", b, forms, b.apply("MatMul", *parts))

@@ -7,6 +7,7 @@ import numpy as np
 from mkldnn_py.compiler.passes.rewriting import Rewriter, either_order
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.operation import F32
+from mkldnn_py.values.sizes import same_shape
 
 
 def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
@@ -21,7 +22,7 @@ def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
     for masked, mask, made in _maskings(rewriter, softmax.inputs[0]):
         scale, scores = _unscaled(rewriter, masked)
         product = rewriter.private_maker(scores, "MatMul")
-        if product is None or forms[scores].shape != forms[softmax.inputs[0]].shape:
+        if product is None or not same_shape(forms[scores].shape, forms[softmax.inputs[0]].shape):
             continue
         (query_scale, query), (key_scale, keys) = (_unscaled(rewriter, name) for name in product.inputs)
         if min(forms[name].ndim for name in (query, keys, node.inputs[1])) >= 2:
@@ -40,8 +41,8 @@ def _without_nan_guard(rewriter: Rewriter, name: str) -> str | None:
     where = rewriter.private_maker(name, "Where")
     test = where and rewriter.private_maker(where.inputs[0], "IsNaN")
     if where and test and test.inputs[0] == where.inputs[2] and rewriter.number(where.inputs[1]) == 0:
-        same_shape = rewriter.values.forms[name].shape == rewriter.values.forms[test.inputs[0]].shape
-        return test.inputs[0] if same_shape and rewriter.readers[test.inputs[0]] == 2 else None
+        is_alike = same_shape(rewriter.values.forms[name].shape, rewriter.values.forms[test.inputs[0]].shape)
+        return test.inputs[0] if is_alike and rewriter.readers[test.inputs[0]] == 2 else None
     return None
 
 
@@ -68,7 +69,7 @@ def _unscaled(rewriter: Rewriter, name: str) -> tuple[float, str]:
             node
             and (factor := rewriter.number(other))
             and math.isfinite(factor)
-            and forms[x].shape == forms[name].shape
+            and same_shape(forms[x].shape, forms[name].shape)
         ):
             return factor if node.op == "Mul" else 1 / factor, x
     return 1.0, name

@@ -2,6 +2,7 @@
 
 from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.ir.model import Node
+from mkldnn_py.values.sizes import same_shape
 
 _KEEP_ORDER = ("Identity", "Dropout", "Cast", "CastLike", "Reshape", "Flatten", "Expand")
 
@@ -15,4 +16,4 @@ def drop(rewriter: Rewriter, node: Node) -> str | None:
     ):
         return None
     before, after = rewriter.values.forms[node.inputs[0]], rewriter.values.forms[node.outputs[0]]
-    return node.inputs[0] if (before.shape, before.dtype) == (after.shape, after.dtype) else None
+    return node.inputs[0] if before.dtype == after.dtype and same_shape(before.shape, after.shape) else None

@@ -3,6 +3,7 @@
 from mkldnn_py.compiler.passes.rewriting import Rewriter, either_order
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.operation import F32
+from mkldnn_py.values.sizes import same_shape
 
 _NORMS = ("LayerNormalization", "RMSNormalization")
 
@@ -46,7 +47,7 @@ def _is_square(rewriter: Rewriter, name: str, x: str) -> bool:
 def _norm(rewriter: Rewriter, node: Node, x: str, divisor: str) -> list[Node] | None:
     forms, root = rewriter.values.forms, rewriter.activation_input(divisor, "sqrt")
     total = root and rewriter.maker(root[0], "Add")
-    if not total or forms[x].dtype != F32 or forms[x].shape != forms[node.outputs[0]].shape:
+    if not total or forms[x].dtype != F32 or not same_shape(forms[x].shape, forms[node.outputs[0]].shape):
         return None
     for variance, small in either_order(total):
         epsilon, mean = rewriter.number(small), _mean_of(rewriter, variance)
@@ -63,7 +64,7 @@ def _with_parameter(rewriter: Rewriter, node: Node, x: str, parameter: str) -> l
     if norm is None or len(norm.outputs) > 1 or parameter not in values.known:
         return None
     shape = values.forms[x].shape
-    if values.forms[parameter].shape != shape[norm.attributes.get("axis", -1) :]:
+    if not same_shape(values.forms[parameter].shape, shape[norm.attributes.get("axis", -1) :]):
         return None
     if node.op == "Mul" and len(norm.inputs) == 1:
         return [norm._replace(inputs=(norm.inputs[0], parameter), outputs=node.outputs)]

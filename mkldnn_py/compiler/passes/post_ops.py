@@ -6,12 +6,14 @@ from mkldnn_py.compiler.passes.affine import unsigned_affine
 from mkldnn_py.compiler.passes.rewriting import Rewriter, either_order
 from mkldnn_py.engine import epilogue
 from mkldnn_py.engine.layouts import is_depthwise_of_bytes
+from mkldnn_py.ir import symbolic
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops import FLOAT_LAYERS, NARROW
 from mkldnn_py.ir.ops.operation import F32, MOST_AXES
 from mkldnn_py.ir.ops.quantized import DQ, S32, Q
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.post_op import ADD, Chain, PostOp, operand_kind
+from mkldnn_py.values.sizes import same_shape
 
 _ARITHMETIC = {"Add": "add", "Sum": "add", "Mul": "mul", "Sub": "sub", "Div": "div", "PRelu": "prelu"}
 _MOST_STEPS = 12
@@ -23,7 +25,7 @@ def fuse(rewriter: Rewriter, node: Node) -> list[Node] | None:
         return _with_conversion(rewriter, node)
     forms = rewriter.values.forms
     for source, operand in _choices(node):
-        if (forms[source].shape, forms[source].dtype) == (forms[node.outputs[0]].shape, F32):
+        if forms[source].dtype == F32 and same_shape(forms[source].shape, forms[node.outputs[0]].shape):
             view = rewriter.private_maker(source, "Reshape", "Transpose")
             if (
                 fused := _behind_view(rewriter, node, view, operand)
@@ -55,7 +57,7 @@ def _layer_of(rewriter: Rewriter, name: str) -> tuple[Node, Chain] | None:
     is_native = (
         weight in values.packed or layer.op == "Scale" or is_depthwise_of_bytes(values.known.get(weight), groups)
     )
-    if not is_native or not values.forms[x].size or values.forms[x].ndim > MOST_AXES:
+    if not is_native or not all(values.forms[x].shape) or values.forms[x].ndim > MOST_AXES:
         return None
     steps: tuple[PostOp, ...] = layer.attributes.get("post_ops", ())
     if back is not None:
@@ -131,9 +133,10 @@ def _behind_view(rewriter: Rewriter, node: Node, view: Node, operand: str) -> li
 def _opposite(rewriter: Rewriter, view: Node, operand: str) -> list[Node] | None:
     """Return nodes that make an operand of the view's result one of its input."""
     shape, before, after = (rewriter.values.forms[name].shape for name in (operand, view.inputs[0], view.outputs[0]))
-    if view.op == "Reshape" and shape != after:
+    if view.op == "Reshape" and not same_shape(shape, after):
         return None
-    sizes = np.array(before if view.op == "Reshape" else (1,) * (len(after) - len(shape)) + shape, np.int64)
+    listed = before if view.op == "Reshape" else (1,) * (len(after) - len(shape)) + shape
+    sizes = symbolic.value_of(listed, [len(listed)])
     name = rewriter.new_name(operand)
     reshape = Node("Reshape", view.name, (operand, rewriter.new_constant("shape", sizes)), (name,), {"allowzero": 1})
     if view.op == "Reshape":

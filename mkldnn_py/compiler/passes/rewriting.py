@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mkldnn_py.ir.inference import Values
 from mkldnn_py.ir.model import Blueprint, Node, count_readers, needed, pruned
+from mkldnn_py.ir.ops.operation import Known
 from mkldnn_py.ir.ops.reductions import reduced_axes
 from mkldnn_py.values.dtypes import Array
 
@@ -68,7 +69,7 @@ class Rewriter:
     def reduction_input(self, name: str, op: str) -> tuple[str, list[int]] | None:
         """Return the input and the axes of the reduction `op`, if that makes `name` and keeps its axes."""
         node = self.maker(name, op)
-        if node is None or not node.attributes.get("keepdims", 1) or not node.input(1):
+        if node is None or not node.attributes.get("keepdims", 1) or node.input(1) not in self.values.known:
             return None
         rank, axes = self.values.forms[node.inputs[0]].ndim, self.values.known[node.inputs[1]]
         return node.inputs[0], sorted(reduced_axes(rank, axes, node.attributes.get("noop_with_empty_axes", 0)))
@@ -84,7 +85,7 @@ class Rewriter:
         self._taken.add(name)
         return name
 
-    def new_constant(self, like: str, value: Array) -> str:
+    def new_constant(self, like: str, value: Known) -> str:
         """Add a constant, and return its name."""
         self.values.learn(name := self.new_name(like), value)
         return name

@@ -19,7 +19,7 @@ def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
         x.dtype != F32
         or not 2 <= x.ndim <= 5
         or [values.shape for values in statistics] != [x.shape[1:2]] * 4
-        or not x.size
+        or not all(x.shape)
     ):
         return None
     with np.errstate(all="ignore"):

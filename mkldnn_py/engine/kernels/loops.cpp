@@ -150,6 +150,7 @@ BINARY(Xor, !a != !b);
 
 UNARY(Same, x);
 UNARY(Whole, x > -2e9f && x < 2e9f ? x : 0);  // for floats that are known to be small integers
+UNARY(Absolute, x < 0 ? -wrapping(x) : wrapping(x));
 UNARY(IsTrue, x != 0);
 UNARY(Not, !x);
 UNARY(Negate, -wrapping(x));
@@ -216,7 +217,8 @@ constexpr Row kLoops[] = {
     {"cast f2 f4", unary_loop<Same, _Float16, f4>}, {"cast f4 f2", unary_loop<Same, f4, _Float16>},
 #endif
     OF_ONE("cast", IsTrue, b1, f4), OF_ONE("isnan", IsNaN, b1, f4), OF_ONE("whole", Whole, i4, f4),
-    OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("reciprocal", Reciprocal, f4, f4),
+    OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("abs", Absolute, i8, i8),
+    OF_ONE("reciprocal", Reciprocal, f4, f4),
     OF_ONE("erf", Erf, f4, f4), OF_ONE("sin", Sin, f4, f4), OF_ONE("cos", Cos, f4, f4),
     OF_ONE("floor", Floor, f4, f4), OF_ONE("ceil", Ceil, f4, f4), OF_ONE("log1p", Log1p, f4, f4),
     // These have their names in values/activations.py.

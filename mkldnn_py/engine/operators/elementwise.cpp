@@ -10,13 +10,15 @@ namespace {
 // A function of strided views. The result may be one of its operands.
 class Elementwise final : public Operator {
 public:
-    Elementwise(const Kernels &kernels, Settings &settings) {
+    Elementwise(const Kernels &kernels, Settings &settings) : kernels_(kernels) {
         const std::string &signature = settings.word();
         loop_ = kernels.find_loop(signature.c_str());
         require(loop_ && signature.size() == std::strlen(signature.c_str()), "a function and types that have a loop");
         for (size_t at = 0; at < signature.size(); ++at) {
             if (signature[at] == ' ') itemsizes_.push_back(signature[at + 2] - '0');
         }
+        const size_t types = signature.find(' ');
+        drops_nan_ = std::strchr("biu", signature[types + 1]) && signature.compare(types + 4, 2, "f4") == 0;
         parameters_ = {settings.number(), settings.number()};
     }
 
@@ -35,10 +37,12 @@ public:
                 LoopAxis along = walk_.axes[0], rows = walk_.axes[1];
                 along.size = std::min(kPiece, along.size - start);
                 rows.size = pieces_ > 1 ? 1 : std::min(range.size(), rows.size - row % rows.size);
+                if (drops_nan_) rows.size = std::min(rows.size, kPiece / along.size);  // to stay in the cache
                 const Cursor<kMostLoopArrays> at(walk_, 1, row);
                 char *arrays[kMostLoopArrays];
                 for (size_t k = 0; k < itemsizes_.size(); ++k)
                     arrays[k] = task.arguments[k] + at.offsets[k] + start * along.strides[k];
+                if (drops_nan_ && may_hold_nan(arrays, along, rows)) task.dropped_nan = true;
                 loop_(arrays, along, rows, parameters_);
                 range.first += rows.size;
             }
@@ -48,6 +52,21 @@ public:
 private:
     static constexpr int64_t kPiece = 4096;  // threads share a long row in pieces of so many elements
 
+    bool may_hold_nan(char *const *arrays, const LoopAxis &along, const LoopAxis &rows) const {
+        bool is_found = false;
+        for (size_t k = 1; k < itemsizes_.size(); ++k) {
+            for (int64_t row = 0; row < rows.size; ++row) {
+                const auto *values = reinterpret_cast<const float *>(arrays[k] + row * rows.strides[k]);
+                const int64_t step = along.strides[k] / 4, count = step ? along.size : 1;
+                if (step == 1) is_found |= std::isnan(kernels_.find_extremes(values, count).nan_unless_finite);
+                for (int64_t at = 0; step != 1 && at < count; ++at) is_found |= std::isnan(values[at * step]);
+            }
+        }
+        return is_found;
+    }
+
+    const Kernels &kernels_;
+    bool drops_nan_;  // as it makes integers or truths of floats
     Loop loop_;
     LoopParameters parameters_;
     std::vector<int> itemsizes_;
@@ -134,6 +153,7 @@ public:
             }
             char *const arrays[] = {task.arguments[1] + first, task.arguments[0] + 4 * first};
             quantize_(arrays, {count, {1, 4}}, {1, {}}, grid);
+            if (std::isnan(grid.alpha)) task.dropped_nan = true;
             if (part == 0) std::memcpy(task.arguments[2], &grid.alpha, 4);
             if (part == 0) *task.argument<uint8_t>(3) = uint8_t(grid.beta);
         }

@@ -151,6 +151,7 @@ struct Task {
     char *shared_scratch, *own_scratch;
     Items &items;
     std::atomic<Failure> &failure;
+    std::atomic<bool> &dropped_nan;  // to be set if a NaN may have become a number
 
     bool take(int64_t &item) { return items.take(item); }
 

@@ -60,21 +60,26 @@ protected:
         return const_cast<float *>(matrix_of(task, at, kResult, row, column).start);
     }
 
-    void multiply(const Task &task, const Matrix &left, const float *panels, Form form, int64_t depth, float *result,
+    struct Panels {
+        const float *start;
+        int64_t depth;  // of each, of which a product may use a part
+    };
+
+    void multiply(const Task &task, const Matrix &left, Panels panels, Form form, int64_t depth, float *result,
                   int64_t stride) const {
         const int64_t width = kernels_.tile_columns;
         const int64_t each_depth = even_part(depth, 6144 / width);  // so much of the panels stays in the first cache
         const float *rows[kMostTileRows];
         Tile tile;
         tile.left = rows;
-        tile.panel_stride = depth * kPanel;
+        tile.panel_stride = panels.depth * kPanel;
         tile.result_stride = tile.start_stride = stride;
         for (int64_t column = 0; column < form.columns; column += width) {
             tile.columns = int(std::min(width, form.columns - column));
             LongSums long_sums(result + column, stride, form.rows, tile.columns, task.own<double>(totals_at_));
             for (int64_t k = 0; k < depth; k += each_depth) {
                 tile.depth = std::min(each_depth, depth - k);
-                tile.panels = panels + column * depth + k * kPanel;
+                tile.panels = panels.start + column * panels.depth + k * kPanel;
                 long_sums.prepare_for(tile.depth, k + tile.depth == depth);
                 for (int64_t first = 0; first < form.rows; first += tile.rows) {
                     tile.rows = next_rows(form.rows - first, kernels_.tile_rows);
@@ -127,7 +132,7 @@ public:
                 kernels_.pack(right, depth_, columns, task.own(panels_at_));
             packed = right;
             packed_columns = columns;
-            multiply(task, matrix_of(task, at, kLeft, rows.first), task.own(panels_at_), {rows.size(), columns}, depth_,
+            multiply(task, matrix_of(task, at, kLeft, rows.first), {task.own(panels_at_), depth_}, {rows.size(), columns}, depth_,
                      result_of(task, at, rows.first, column), row_strides_[kResult]);
         }
     }
@@ -136,7 +141,7 @@ private:
     int64_t width_, parts_, panels_at_;
 };
 
-// softmax(scale * left @ right + mask) @ values
+// softmax(scale * left @ right + mask) @ values, where each row sees only a band of the columns.
 class Attention final : public Product {
 public:
     Attention(const Kernels &kernels, Settings &settings)
@@ -149,6 +154,8 @@ public:
         depth_ = sizes.next();
         columns_ = sizes.next();
         width_ = sizes.next();
+        band_.first = sizes.next(-kMostBytes, kMostBytes);
+        band_.end = sizes.next(band_.first, kMostBytes);
         const Form forms[] = {{rows, width_}, {rows, depth_}, {depth_, columns_}, {columns_, width_}, {rows, columns_}};
         read_matrices(sizes, needs, forms, has_mask_ ? 5 : 4);
         const double cost = double(matrices_) * (rows + 8) * columns_ * (depth_ + width_) / 2;
@@ -160,7 +167,7 @@ public:
         // With a matrix for each thread, each packs its own. Else they pack all first.
         shares_panels_ = matrices_ < threads && row_blocks_ > 1;
         packed_at_ = shares_panels_ ? needs.shared(product({matrices_, packed_bytes_})) : needs.own(packed_bytes_);
-        scores_stride_ = round_up(columns_, kPanel) | kPanel;
+        scores_stride_ = round_up(columns_ + kPanel, kPanel) | kPanel;  // a band's last vector may reach further
         scores_at_ = needs.own(product({4, most_rows, scores_stride_}));
         if (shares_panels_) needs.add_items(2 * matrices_, 2.0 * matrices_ * packed_bytes_);
         needs.add_items(matrices_ * row_blocks_, cost);
@@ -190,18 +197,31 @@ private:
         kernels_.pack(matrix_of(task, at, kValues), columns_, width_, panels + keys_bytes_ / 4);
     }
 
+    Range seen_by(int64_t row) const {
+        return {std::clamp<int64_t>(row + band_.first, 0, columns_), std::clamp<int64_t>(row + band_.end, 0, columns_)};
+    }
+
     void attend(const Task &task, const At &at, Range rows, const float *panels) const {
         float *const scores = task.own(scores_at_);
         float *const result = result_of(task, at, rows.first);
+        // The columns that any of the rows sees, from the start of a panel on. There is at least one.
+        const int64_t first = std::min(seen_by(rows.first).first, columns_ - 1) / kPanel * kPanel;
+        const int64_t count = std::max<int64_t>(seen_by(rows.end - 1).end - first, 1);
         float factors[kMostRows];
-        multiply(task, matrix_of(task, at, kLeft, rows.first), panels, {rows.size(), columns_}, depth_, scores,
-                 scores_stride_);
+        multiply(task, matrix_of(task, at, kLeft, rows.first), {panels + first * depth_, depth_}, {rows.size(), count},
+                 depth_, scores, scores_stride_);
         for (int64_t row = 0; row < rows.size(); ++row) {
-            const float *mask = has_mask_ ? matrix_of(task, at, kMask, rows.first + row).start : nullptr;
-            factors[row] = kernels_.to_probabilities(options_, scores + row * scores_stride_, columns_, mask);
+            const Range seen = seen_by(rows.first + row);
+            const float *mask = has_mask_ ? matrix_of(task, at, kMask, rows.first + row, seen.first).start : nullptr;
+            float *const own = scores + row * scores_stride_;
+            const int64_t start = seen.size() ? seen.first - first : 0;
+            factors[row] = seen.size() ? kernels_.to_probabilities(options_, own + start, seen.size(), mask) : 0;
+            std::fill(own, own + start, 0.f);
+            std::fill(own + start + seen.size(), own + count, 0.f);
+            if (factors[row] == 0) task.dropped_nan = true;
         }
-        multiply(task, {scores, scores_stride_, 1}, panels + keys_bytes_ / 4, {rows.size(), width_}, columns_, result,
-                 row_strides_[kResult]);
+        multiply(task, {scores, scores_stride_, 1}, {panels + keys_bytes_ / 4 + first * kPanel, columns_},
+                 {rows.size(), width_}, count, result, row_strides_[kResult]);
         for (int64_t row = 0; row < rows.size(); ++row)
             kernels_.scale_row(result + row * row_strides_[kResult], width_, factors[row]);
     }
@@ -209,6 +229,7 @@ private:
     const AttentionOptions options_;
     const bool has_mask_;
     bool shares_panels_;
+    Range band_;     // the columns that the first row sees; it moves along by one for each row
     int64_t width_;  // of the values
     int64_t keys_bytes_, packed_bytes_, packed_at_, scores_stride_, scores_at_;
 };

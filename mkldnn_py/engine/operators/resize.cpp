@@ -23,7 +23,8 @@ public:
         numerator_ = double(sizes.next(1, kMostBytes));
         denominator_ = double(sizes.next(1, kMostBytes));
         narrowing_ = antialiases_ ? std::min(numerator_ / denominator_, 1.0) : 1;
-        taps_ = mode_ > kCubic ? 1 : 2 * int64_t(std::ceil((mode_ == kCubic ? 2 : 1) / narrowing_));
+        changes_nothing_ = count_ == length_ && numerator_ == denominator_;
+        taps_ = mode_ > kCubic || changes_nothing_ ? 1 : 2 * int64_t(std::ceil((mode_ == kCubic ? 2 : 1) / narrowing_));
         const int64_t bytes = product({outer_, count_, inner_, 4});
         needs.writes(bytes);
         positions_at_ = needs.shared(product({count_, taps_, 8}));
@@ -76,7 +77,7 @@ private:
     }
 
     void list_taps(int64_t position, int64_t *positions, float *weights) const {
-        const double centre = centre_of(double(position)), first = first_tap(centre);
+        const double centre = changes_nothing_ ? double(position) : centre_of(double(position)), first = first_tap(centre);
         double total = 0;
         for (int64_t tap = 0; (excludes_outside_ || antialiases_) && tap < taps_; ++tap)
             total += weight_of(first + tap, centre);
@@ -92,6 +93,7 @@ private:
     const bool excludes_outside_, antialiases_;
     double numerator_, denominator_;  // of the scale
     double narrowing_;
+    bool changes_nothing_;
     int64_t count_, taps_, positions_at_, weights_at_;
 };
 

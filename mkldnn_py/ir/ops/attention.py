@@ -5,10 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py.ir.ops.operation import BOOL, Operation, broadcast, common_type, phantom, require, same_form, widened
+from mkldnn_py.ir.ops.operation import (
+    BOOL,
+    Form,
+    Formed,
+    Operation,
+    broadcast,
+    common_type,
+    require,
+    same_form,
+    widened,
+)
 from mkldnn_py.ir.ops.products import matmul_form
 from mkldnn_py.ir.ops.reductions import softmax
-from mkldnn_py.values.dtypes import Array
+from mkldnn_py.values.dtypes import Array, Shape
 
 
 def _probabilities(scores: Array, zeroes_masked_rows: int) -> Array:
@@ -38,7 +48,7 @@ def _attend(
     return (np.where(np.isnan(weights), 0, weights) if zeroes_nan_rows else weights) @ values
 
 
-def _attend_form(query: Array, keys: Array, values: Array, mask: Array | None = None, **attributes: Any) -> Array:
+def _attend_form(query: Formed, keys: Formed, values: Formed, mask: Formed | None = None, **attributes: Any) -> Form:
     require(min(query.ndim, keys.ndim, values.ndim) >= 2, "matrices")
     scores = matmul_form(query, keys)
     require(mask is None or broadcast(scores.shape, mask.shape) == scores.shape, "a mask that broadcasts to the scores")
@@ -46,13 +56,18 @@ def _attend_form(query: Array, keys: Array, values: Array, mask: Array | None = 
     return matmul_form(scores, values)
 
 
-def _by_heads(x: Array, heads: int | None) -> Array:
-    """View (batch, positions, features) as (batch, heads, positions, size)."""
+def _shape_by_heads(x: Formed, heads: int | None) -> Shape:
+    """Return (batch, heads, positions, size) for that, or for (batch, positions, features)."""
     if x.ndim == 4:
-        return x
-    require(x.ndim == 3 and heads, "4 axes, or 3 and a number of heads")
+        return x.shape
+    require(x.ndim == 3 and heads and x.shape[2] % heads == 0, "4 axes, or 3 and a number of heads that divides them")
     assert heads is not None
-    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
+    return x.shape[0], heads, x.shape[1], x.shape[2] // heads
+
+
+def _by_heads(x: Array, heads: int | None) -> Array:
+    batch, heads, positions, size = _shape_by_heads(x, heads)
+    return x if x.ndim == 4 else x.reshape(batch, positions, heads, size).swapaxes(1, 2)
 
 
 def visible_keys(
@@ -109,22 +124,22 @@ def _attention(
 
 
 def _attention_form(
-    query: Array,
-    key: Array,
-    value: Array,
-    mask: Array | None = None,
-    past_key: Array | None = None,
-    past_value: Array | None = None,
-    lengths: Array | None = None,
+    query: Formed,
+    key: Formed,
+    value: Formed,
+    mask: Formed | None = None,
+    past_key: Formed | None = None,
+    past_value: Formed | None = None,
+    lengths: Formed | None = None,
     *,
     outputs: int,
     q_num_heads: int | None = None,
     kv_num_heads: int | None = None,
     **others: Any,
-) -> list[Array]:
+) -> list[Form]:
     require((past_key is None) == (past_value is None), "past keys and past values together")
-    batch, heads, count, size = _by_heads(query, q_num_heads).shape
-    keys, values = _by_heads(key, kv_num_heads).shape, _by_heads(value, kv_num_heads).shape
+    batch, heads, count, size = _shape_by_heads(query, q_num_heads)
+    keys, values = _shape_by_heads(key, kv_num_heads), _shape_by_heads(value, kv_num_heads)
     require(
         (keys[0], keys[3], keys[:3]) == (batch, size, values[:3]) and heads % keys[1] == 0,
         "keys and values that fit the queries",
@@ -132,13 +147,14 @@ def _attention_form(
     total = keys[2] + (0 if past_key is None else past_key.shape[2])
     scores = (batch, heads, count, total)
     require(
-        mask is None or (mask.shape[-1] <= total and broadcast(scores, (*mask.shape[:-1], 1)) == scores),
+        mask is None
+        or ((mask.shape[-1] == total or mask.shape[-1] < total) and broadcast(scores, (*mask.shape[:-1], 1)) == scores),
         "a mask that fits the scores",
     )
     result = (batch, heads, count, values[3]) if query.ndim == 4 else (batch, count, heads * values[3])
     dtype = common_type(query, key, past_key)
-    present = [phantom((*shape[:2], total, shape[3]), x.dtype) for shape, x in ((keys, key), (values, value))]
-    return [phantom(result, dtype), *present, phantom(scores, dtype)][:outputs]
+    present = [Form((*shape[:2], total, shape[3]), x.dtype) for shape, x in ((keys, key), (values, value))]
+    return [Form(result, dtype), *present, Form(scores, dtype)][:outputs]
 
 
 def _rotary(

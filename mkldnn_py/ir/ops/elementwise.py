@@ -9,11 +9,12 @@ import numpy as np
 from mkldnn_py.ir.model import element_type
 from mkldnn_py.ir.ops.operation import (
     BOOL,
+    Form,
+    Formed,
     Operation,
     broadcast,
     common_type,
     is_float,
-    phantom,
     require,
     same_form,
     widened,
@@ -24,19 +25,19 @@ from mkldnn_py.values.post_op import PostOp
 from mkldnn_py.values.special import erf, sigmoid
 
 
-def _broadcast_form(*inputs: Array, **attributes: Any) -> Array:
-    return phantom(broadcast(*[x.shape for x in inputs]), common_type(*inputs))
+def _broadcast_form(*inputs: Formed, **attributes: Any) -> Form:
+    return Form(broadcast(*[x.shape for x in inputs]), common_type(*inputs))
 
 
-def _truth_form(*inputs: Array, **attributes: Any) -> Array:
-    return phantom(_broadcast_form(*inputs).shape, BOOL)
+def _truth_form(*inputs: Formed, **attributes: Any) -> Form:
+    return Form(_broadcast_form(*inputs).shape, BOOL)
 
 
-def _unary(function: Callable[[Array], Any], form: Callable[..., Array] = same_form) -> Operation:
+def _unary(function: Callable[[Array], Any], form: Callable[..., Form] = same_form) -> Operation:
     return Operation(lambda x: function(widened(x)), form)
 
 
-def _binary(function: Callable[[Array, Array], Any], form: Callable[..., Array] = _broadcast_form) -> Operation:
+def _binary(function: Callable[[Array, Array], Any], form: Callable[..., Form] = _broadcast_form) -> Operation:
     return Operation(lambda a, b: function(widened(a), widened(b)), form)
 
 
@@ -73,18 +74,18 @@ def _clip(x: Array, low: Array | None = None, high: Array | None = None) -> Any:
     return raised if high is None else np.minimum(raised, high.reshape(()))
 
 
-def _clip_form(x: Array, *bounds: Array | None) -> Array:
+def _clip_form(x: Formed, *bounds: Formed | None) -> Form:
     require(all(bound is None or bound.size == 1 for bound in bounds), "bounds that are single numbers")
-    return phantom(x.shape, common_type(x, *bounds))
+    return Form(x.shape, common_type(x, *bounds))
 
 
 def _is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
     return np.isinf(widened(x)) & np.where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
-def _where_form(condition: Array, a: Array, b: Array) -> Array:
+def _where_form(condition: Formed, a: Formed, b: Formed) -> Form:
     require(condition.dtype == BOOL, "a boolean condition")
-    return phantom(broadcast(condition.shape, a.shape, b.shape), common_type(a, b))
+    return Form(broadcast(condition.shape, a.shape, b.shape), common_type(a, b))
 
 
 def _cast(x: Array, *, to: str, saturate: int = 1, round_mode: str = "up") -> Array:
@@ -99,7 +100,7 @@ def _activation(x: Array, *, function: str, alpha: float = 0.0, beta: float = 0.
     return activations.apply(PostOp(function, alpha, beta), widened(x))
 
 
-def _activation_form(x: Array, *, function: str, alpha: float = 0.0, beta: float = 0.0) -> Array:
+def _activation_form(x: Formed, *, function: str, alpha: float = 0.0, beta: float = 0.0) -> Form:
     require(function in activations.ACTIVATIONS, f"a known function, not {function!r}")
     require(isinstance(alpha + beta, (int, float)), "numbers for alpha and beta")
     return same_form(x)
@@ -158,14 +159,14 @@ OPS: dict[str, Operation] = {
     "Min": _variadic(np.minimum),
     "Mean": Operation(lambda x, *others: sum(others, widened(x)) / (1 + len(others)), _broadcast_form),
     "Mod": Operation(_modulo, _broadcast_form),
-    "Pow": Operation(_power, lambda x, exponent: phantom(broadcast(x.shape, exponent.shape), x.dtype)),
+    "Pow": Operation(_power, lambda x, exponent: Form(broadcast(x.shape, exponent.shape), x.dtype)),
     "BitShift": Operation(_shift, _broadcast_form),
     "Clip": Operation(_clip, _clip_form),
     "IsNaN": _unary(np.isnan, _truth_form),
     "IsInf": Operation(_is_infinite, _truth_form),
     "Where": Operation(lambda condition, a, b: np.where(condition, a, b), _where_form),
-    "Cast": Operation(_cast, lambda x, *, to, **_: phantom(x.shape, element_type(to))),
-    "CastLike": Operation(_cast_like, lambda x, like, **_: phantom(x.shape, like.dtype), measured=(1,)),
+    "Cast": Operation(_cast, lambda x, *, to, **_: Form(x.shape, element_type(to))),
+    "CastLike": Operation(_cast_like, lambda x, like, **_: Form(x.shape, like.dtype), measured=(1,)),
     "Selu": Operation(_selu, same_form),
     "Celu": Operation(_celu, same_form),
     "Shrink": Operation(_shrink, same_form),

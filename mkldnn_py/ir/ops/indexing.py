@@ -1,22 +1,33 @@
 """Ops that read or write where their indices say."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from mkldnn_py.ir.ops.operation import Operation, axis_of, common_type, is_float, phantom, require, with_size
+from mkldnn_py.ir.ops.operation import (
+    Form,
+    Formed,
+    Known,
+    Operation,
+    axis_of,
+    common_type,
+    is_float,
+    require,
+    with_size,
+)
 from mkldnn_py.values.dtypes import Array
 
 _JOINS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-def _require_indices(indices: Array) -> None:
+def _require_indices(indices: Formed) -> None:
     require(indices.dtype.kind == "i", f"int32 or int64 indices, not {indices.dtype}")
 
 
-def _gather_form(x: Array, indices: Array, *, axis: int = 0) -> Array:
+def _gather_form(x: Formed, indices: Formed, *, axis: int = 0) -> Form:
     _require_indices(indices)
-    return phantom(with_size(x.shape, axis_of(axis, x.ndim), *indices.shape), x.dtype)
+    return Form(with_size(x.shape, axis_of(axis, x.ndim), *indices.shape), x.dtype)
 
 
 def element_index(indices: Array, axis: int) -> tuple[Array, ...]:
@@ -25,10 +36,10 @@ def element_index(indices: Array, axis: int) -> tuple[Array, ...]:
     return tuple(indices if other == axis_of(axis, indices.ndim) else own[other] for other in range(indices.ndim))
 
 
-def _gather_elements_form(x: Array, indices: Array, *, axis: int = 0) -> Array:
+def _gather_elements_form(x: Formed, indices: Formed, *, axis: int = 0) -> Form:
     _require_indices(indices)
     require(x.ndim == indices.ndim > axis_of(axis, x.ndim), "indices with as many axes as the data")
-    return phantom(indices.shape, x.dtype)
+    return Form(indices.shape, x.dtype)
 
 
 def tuple_index(indices: Array, batch_dims: int = 0) -> tuple[Array, ...]:
@@ -36,11 +47,11 @@ def tuple_index(indices: Array, batch_dims: int = 0) -> tuple[Array, ...]:
     return (*np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *np.moveaxis(indices, -1, 0))
 
 
-def _gather_nd_form(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+def _gather_nd_form(x: Formed, indices: Formed, *, batch_dims: int = 0) -> Form:
     _require_indices(indices)
     require(0 <= batch_dims < indices.ndim and x.shape[:batch_dims] == indices.shape[:batch_dims], "equal batch axes")
     require(1 <= indices.shape[-1] <= x.ndim - batch_dims, "no more coordinates than the data has axes")
-    return phantom((*indices.shape[:-1], *x.shape[batch_dims + indices.shape[-1] :]), x.dtype)
+    return Form((*indices.shape[:-1], *x.shape[batch_dims + indices.shape[-1] :]), x.dtype)
 
 
 def _scattered(x: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Array:
@@ -65,10 +76,10 @@ def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "n
 
 
 def _scatter_form(gather_form: Any) -> Any:
-    def form(x: Array, indices: Array, updates: Array, *, reduction: str = "none", **attributes: Any) -> Array:
+    def form(x: Formed, indices: Formed, updates: Formed, *, reduction: str = "none", **attributes: Any) -> Form:
         require(reduction in ("none", "mean", *_JOINS), f"a known reduction, not {reduction!r}")
         require(gather_form(x, indices, **attributes).shape == updates.shape, "an update for each index")
-        return phantom(x.shape, common_type(x, updates))
+        return Form(x.shape, common_type(x, updates))
 
     return form
 
@@ -86,13 +97,13 @@ def _tensor_scatter(
     return result
 
 
-def _tensor_scatter_form(cache: Array, update: Array, *others: Any, axis: int = -2, mode: str = "linear") -> Array:
+def _tensor_scatter_form(cache: Formed, update: Formed, *others: Any, axis: int = -2, mode: str = "linear") -> Form:
     axis = axis_of(axis, cache.ndim)
     require(
         axis and with_size(cache.shape, axis) == with_size(update.shape, axis), "an update like a part of the cache"
     )
     require(mode in ("linear", "circular"), f"a known mode, not {mode!r}")
-    return phantom(cache.shape, common_type(cache, update))
+    return Form(cache.shape, common_type(cache, update))
 
 
 def _one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Any:
@@ -101,8 +112,9 @@ def _one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> 
     return np.moveaxis(np.where(np.where(whole < 0, whole + count, whole) == np.arange(count), on, off), -1, axis)
 
 
-def _one_hot_form(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
-    return np.moveaxis(phantom((*indices.shape, int(depth.item())), values.dtype), -1, axis)
+def _one_hot_form(indices: Formed, depth: Known, values: Formed, *, axis: int = -1) -> Form:
+    axis = axis_of(axis, indices.ndim + 1)
+    return Form((*indices.shape[:axis], math.trunc(depth.item()), *indices.shape[axis:]), values.dtype)
 
 
 OPS: dict[str, Operation] = {

@@ -8,12 +8,13 @@ import numpy as np
 
 from mkldnn_py.ir.model import element_type
 from mkldnn_py.ir.ops.operation import (
+    Form,
+    Formed,
     Operation,
     axis_of,
     broadcast,
     common_type,
     per_channel,
-    phantom,
     require,
     same_form,
     widened,
@@ -51,7 +52,7 @@ def _batch_norm(
     return x * per_channel(factor, x.ndim) + per_channel(shift, x.ndim), *running
 
 
-def _batch_norm_form(x: Array, *statistics: Array, training_mode: int = 0, **others: float) -> list[Array]:
+def _batch_norm_form(x: Formed, *statistics: Formed, training_mode: int = 0, **others: float) -> list[Form]:
     require(
         all(values.shape == (x.shape[1:2] or (1,)) for values in statistics), "a value of each kind for each channel"
     )
@@ -68,7 +69,7 @@ def _group_norm(
     return ((groups - mean) / np.sqrt(variance + epsilon)).reshape(x.shape) * scale + bias
 
 
-def _group_norm_form(x: Array, scale: Array, bias: Array, *, num_groups: int | None = None, **others: Any) -> Array:
+def _group_norm_form(x: Formed, scale: Formed, bias: Formed, *, num_groups: int | None = None, **others: Any) -> Form:
     groups = x.shape[1] if num_groups is None else num_groups
     require(groups > 0 and x.shape[1] % groups == 0, f"channels that split into {groups} groups")
     require(
@@ -96,13 +97,13 @@ def _layer_norm(
 
 
 def _layer_norm_form(
-    x: Array, *affine: Array | None, axis: int = -1, stash_type: int = 1, **others: Any
-) -> list[Array]:
+    x: Formed, *affine: Formed | None, axis: int = -1, stash_type: int = 1, **others: Any
+) -> list[Form]:
     axis = axis_of(axis, x.ndim)
     shapes = [values.shape for values in affine if values is not None]
     require(broadcast(x.shape, *shapes) == x.shape, "a scale and a bias that broadcast to the input")
     require(stash_type in _STASH_TYPES, "statistics in a type of floats")
-    statistic = phantom((*x.shape[:axis], *[1] * (x.ndim - axis)), element_type(_STASH_TYPES[stash_type]))
+    statistic = Form((*x.shape[:axis], *[1] * (x.ndim - axis)), element_type(_STASH_TYPES[stash_type]))
     return [same_form(x), statistic, statistic]
 
 
@@ -113,8 +114,8 @@ def _rms_norm(
     return x / np.sqrt(mean_square.astype(x.dtype) + epsilon) * (1 if scale is None else scale)
 
 
-def _rms_norm_form(x: Array, scale: Array | None = None, **attributes: Any) -> Array:
-    return phantom(_layer_norm_form(x, scale, **attributes)[0].shape, (x if scale is None else scale).dtype)
+def _rms_norm_form(x: Formed, scale: Formed | None = None, **attributes: Any) -> Form:
+    return Form(_layer_norm_form(x, scale, **attributes)[0].shape, (x if scale is None else scale).dtype)
 
 
 def _local_response(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
@@ -139,9 +140,9 @@ def _scale(x: Array, scale: Array, shift: Array) -> Any:
     return x * per_channel(scale, x.ndim) + per_channel(shift, x.ndim)
 
 
-def _scale_form(x: Array, scale: Array, shift: Array) -> Array:
+def _scale_form(x: Formed, scale: Formed, shift: Formed) -> Form:
     require(x.ndim > 1 and scale.shape == shift.shape == x.shape[1:2], "a scale and a shift for each channel")
-    return phantom(x.shape, common_type(x, scale, shift))
+    return Form(x.shape, common_type(x, scale, shift))
 
 
 OPS: dict[str, Operation] = {

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py.ir.ops.operation import Operation, broadcast, common_type, phantom, require, widened
+from mkldnn_py.ir.ops.operation import Form, Formed, Operation, broadcast, common_type, require, widened
 from mkldnn_py.values.dtypes import Array, Shape
 
 
-def matmul_form(a: Array, b: Array) -> Array:
+def matmul_form(a: Formed, b: Formed) -> Form:
     """The form of NumPy's matmul."""
     require(a.ndim and b.ndim and a.shape[-1] == b.shape[-2 if b.ndim > 1 else 0], "equal inner sizes")
     columns = b.shape[-1:] if b.ndim > 1 else ()
-    return phantom((*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns), common_type(a, b))
+    return Form((*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns), common_type(a, b))
 
 
 def _gemm(
@@ -32,13 +32,17 @@ def _gemm(
     return product if c is None or beta == 0 else product + (c if beta == 1 else beta * widened(c))
 
 
+def _swapped(x: Formed) -> Form:
+    return Form((*x.shape[:-2], x.shape[-1], x.shape[-2]), x.dtype)
+
+
 def _gemm_form(
-    a: Array, b: Array, c: Array | None = None, *, transA: int = 0, transB: int = 0, **factors: float
-) -> Array:
+    a: Formed, b: Formed, c: Formed | None = None, *, transA: int = 0, transB: int = 0, **factors: float
+) -> Form:
     require(b.ndim == 2, "a matrix to multiply by")
-    shape = matmul_form(a.mT if transA and a.ndim > 1 else a, b.T if transB else b).shape
+    shape = matmul_form(_swapped(a) if transA and a.ndim > 1 else a, _swapped(b) if transB else b).shape
     require(c is None or broadcast(shape, c.shape) == shape, "a term that broadcasts to the product")
-    return phantom(shape, common_type(a, b, c))
+    return Form(shape, common_type(a, b, c))
 
 
 def _linear(x: Array, weight: Array, bias: Array | None = None) -> Any:
@@ -46,11 +50,11 @@ def _linear(x: Array, weight: Array, bias: Array | None = None) -> Any:
     return widened(x) @ widened(weight).T + (0 if bias is None else bias)
 
 
-def _linear_form(x: Array, weight: Array, bias: Array | None = None) -> Array:
+def _linear_form(x: Formed, weight: Formed, bias: Formed | None = None) -> Form:
     outputs, inputs = weight.shape
     require(x.shape[-1:] == (inputs,), f"an input with {inputs} features")
     require(bias is None or bias.shape == (outputs,), f"a bias of {outputs} values")
-    return phantom((*x.shape[:-1], outputs), common_type(x, weight, bias))
+    return Form((*x.shape[:-1], outputs), common_type(x, weight, bias))
 
 
 def einsum_terms(equation: str, shapes: list[Shape]) -> tuple[list[str], str]:
@@ -74,7 +78,7 @@ def _einsum(first: Array, *others: Array, equation: str) -> Any:
     return np.einsum(f"{','.join(terms)}->{result}", *map(widened, (first, *others)), optimize=bool(others))
 
 
-def _einsum_form(*inputs: Array, equation: str) -> Array:
+def _einsum_form(*inputs: Formed, equation: str) -> Form:
     terms, result = einsum_terms(equation, [x.shape for x in inputs])
     sizes: dict[str, Shape] = {}
     for term, x in zip(terms, inputs, strict=True):
@@ -83,7 +87,7 @@ def _einsum_form(*inputs: Array, equation: str) -> Array:
     require(
         len(set(result)) == len(result) and set(result) <= set(sizes), "a result of different letters of its inputs"
     )
-    return phantom([sizes[letter][0] for letter in result], common_type(*inputs))
+    return Form([sizes[letter][0] for letter in result], common_type(*inputs))
 
 
 OPS: dict[str, Operation] = {

@@ -7,7 +7,17 @@ import numpy as np
 
 from mkldnn_py.ir.model import element_type
 from mkldnn_py.ir.ops import windows
-from mkldnn_py.ir.ops.operation import F32, Operation, axis_of, is_float, per_channel, phantom, require, widened
+from mkldnn_py.ir.ops.operation import (
+    F32,
+    Form,
+    Formed,
+    Operation,
+    axis_of,
+    is_float,
+    per_channel,
+    require,
+    widened,
+)
 from mkldnn_py.ir.ops.products import matmul_form
 from mkldnn_py.values.dtypes import Array
 
@@ -16,7 +26,7 @@ U8, S8, S32 = np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32)
 BYTES = (U8, S8)
 
 
-def _check_parameters(x: Array, scale: Array, zero: Array | None, axis: int, block_size: int) -> None:
+def _check_parameters(x: Formed, scale: Formed, zero: Formed | None, axis: int, block_size: int) -> None:
     require(is_float(scale.dtype) and block_size >= 0, "a scale of floats")
     require(zero is None or zero.shape == scale.shape or zero.size == 1, "one zero point, or one for each scale")
     if scale.size != 1:
@@ -39,12 +49,12 @@ def _saturated(values: Array, zero: Array | int, dtype: np.dtype[Any]) -> Any:
 
 
 def _quantize_form(
-    x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0, **types: Any
-) -> Array:
+    x: Formed, scale: Formed, zero: Formed | None = None, *, axis: int = 1, block_size: int = 0, **types: Any
+) -> Form:
     _check_parameters(x, scale, zero, axis, block_size)
     dtype = element_type(types.get("output_dtype", U8.name)) if zero is None else zero.dtype
     require(dtype.kind in "iu", "a result of integers")
-    return phantom(x.shape, dtype)
+    return Form(x.shape, dtype)
 
 
 def _quantize(
@@ -66,13 +76,13 @@ def _quantize(
 
 
 def _dequantize_form(
-    x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0, **types: str
-) -> Array:
+    x: Formed, scale: Formed, zero: Formed | None = None, *, axis: int = 1, block_size: int = 0, **types: str
+) -> Form:
     _check_parameters(x, scale, zero, axis, block_size)
     require(
         x.dtype.kind in "iu" and (zero is None or zero.dtype == x.dtype), "integers, and a zero point of their type"
     )
-    return phantom(x.shape, element_type(types.get("output_dtype", scale.dtype.name)))
+    return Form(x.shape, element_type(types.get("output_dtype", scale.dtype.name)))
 
 
 def _dequantize(
@@ -96,12 +106,12 @@ def _quantize_by_range(x: Array) -> tuple[Any, ...]:
     return _saturated(x / scale, zero, U8), scale, zero
 
 
-def _quantize_by_range_form(x: Array) -> tuple[Array, ...]:
+def _quantize_by_range_form(x: Formed) -> tuple[Form, ...]:
     require(x.dtype == F32, "float32")
-    return phantom(x.shape, U8), phantom((), F32), phantom((), U8)
+    return Form(x.shape, U8), Form((), F32), Form((), U8)
 
 
-def _require_bytes(x: Array, zero: Array | None, *counts: int) -> None:
+def _require_bytes(x: Formed, zero: Formed | None, *counts: int) -> None:
     """Check integers and their zero points, of which there is one or, if that is given, one of `counts`."""
     require(
         x.dtype in BYTES and (zero is None or zero.dtype == x.dtype), "8-bit inputs, with zero points of their type"
@@ -122,10 +132,10 @@ def _matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Arr
     return np.asarray(_centred(a, a_zero, 1) @ _centred(b, b_zero)).astype(np.int64)
 
 
-def _matmul_integer_form(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+def _matmul_integer_form(a: Formed, b: Formed, a_zero: Formed | None = None, b_zero: Formed | None = None) -> Form:
     _require_bytes(a, a_zero)
     _require_bytes(b, b_zero)
-    return matmul_form(phantom(a.shape, S32), phantom(b.shape, S32))
+    return matmul_form(Form(a.shape, S32), Form(b.shape, S32))
 
 
 def _matmul_of_quantized(
@@ -137,17 +147,17 @@ def _matmul_of_quantized(
 
 
 def _matmul_of_quantized_form(
-    a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, scale: Array, zero: Array
-) -> Array:
+    a: Formed, a_scale: Formed, a_zero: Formed, b: Formed, b_scale: Formed, b_zero: Formed, scale: Formed, zero: Formed
+) -> Form:
     _require_bytes(zero, zero, 1)
-    return phantom(_matmul_integer_form(a, b, a_zero, b_zero).shape, zero.dtype)
+    return Form(_matmul_integer_form(a, b, a_zero, b_zero).shape, zero.dtype)
 
 
-def _sums_type(x: Array, weight: Array, x_zero: Array | None, weight_zero: Array | None) -> np.dtype[Any]:
+def _sums_type(x: Formed, weight: Formed, x_zero: Formed | None, weight_zero: Formed | None) -> np.dtype[Any]:
     if x.dtype.name == weight.dtype.name == "bfloat16" and x_zero is None and weight_zero is None:
         return F32
     _require_bytes(x, x_zero, 1)
-    _require_bytes(weight, weight_zero, 1, len(weight))
+    _require_bytes(weight, weight_zero, 1, weight.shape[0])
     return S32
 
 
@@ -160,10 +170,12 @@ def _conv_sums(
 
 
 def _conv_sums_form(
-    x: Array, weight: Array, x_zero: Array | None = None, weight_zero: Array | None = None, **geometry: Any
-) -> Array:
+    x: Formed, weight: Formed, x_zero: Formed | None = None, weight_zero: Formed | None = None, **geometry: Any
+) -> Form:
     axes = windows.layer_slides(x.shape, weight.shape, False, **geometry)
-    return phantom((len(x), len(weight), *[axis.result for axis in axes]), _sums_type(x, weight, x_zero, weight_zero))
+    return Form(
+        (x.shape[0], weight.shape[0], *[axis.result for axis in axes]), _sums_type(x, weight, x_zero, weight_zero)
+    )
 
 
 def _conv_of_quantized(
@@ -183,10 +195,10 @@ def _conv_of_quantized(
     return _saturated(sums * per_channel(x_scale * weight_scale / scale, x.ndim), zero, zero.dtype)
 
 
-def _conv_of_quantized_form(*inputs: Array, **geometry: Any) -> Array:
+def _conv_of_quantized_form(*inputs: Formed, **geometry: Any) -> Form:
     x, _, x_zero, weight, _, weight_zero, _, zero = inputs[:8]
     _require_bytes(zero, zero, 1)
-    return phantom(_conv_sums_form(x, weight, x_zero, weight_zero, **geometry).shape, zero.dtype)
+    return Form(_conv_sums_form(x, weight, x_zero, weight_zero, **geometry).shape, zero.dtype)
 
 
 def _linear_sums(x: Array, weight: Array, x_zero: Array | None = None, weight_zero: Array | None = None) -> Any:
@@ -194,15 +206,17 @@ def _linear_sums(x: Array, weight: Array, x_zero: Array | None = None, weight_ze
     return sums.astype(np.int64) if x.dtype in BYTES else sums
 
 
-def _linear_sums_form(x: Array, weight: Array, x_zero: Array | None = None, weight_zero: Array | None = None) -> Array:
+def _linear_sums_form(
+    x: Formed, weight: Formed, x_zero: Formed | None = None, weight_zero: Formed | None = None
+) -> Form:
     outputs, inputs = weight.shape
     require(x.shape[-1:] == (inputs,), f"an input with {inputs} features")
-    return phantom((*x.shape[:-1], outputs), _sums_type(x, weight, x_zero, weight_zero))
+    return Form((*x.shape[:-1], outputs), _sums_type(x, weight, x_zero, weight_zero))
 
 
-def _look_up_form(x: Array, table: Array) -> Array:
+def _look_up_form(x: Formed, table: Formed) -> Form:
     require(x.dtype == U8 and table.dtype in BYTES and table.shape == (256,), "bytes, and a table of 256")
-    return phantom(x.shape, table.dtype)
+    return Form(x.shape, table.dtype)
 
 
 def is_usual_scale(scale: Array | None) -> bool:

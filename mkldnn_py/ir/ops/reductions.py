@@ -8,12 +8,14 @@ import numpy as np
 
 from mkldnn_py.ir.ops.operation import (
     INT64,
+    Form,
+    Formed,
+    Known,
     Operation,
     axes_of,
     axis_of,
     integers_of,
     is_float,
-    phantom,
     require,
     same_form,
     widened,
@@ -22,7 +24,7 @@ from mkldnn_py.ir.ops.operation import (
 from mkldnn_py.values.dtypes import Array, Shape
 
 
-def reduced_axes(rank: int, axes: Array | None, noop_with_empty_axes: int = 0) -> Shape:
+def reduced_axes(rank: int, axes: Known | None, noop_with_empty_axes: int = 0) -> Shape:
     """Return the axes that a Reduce op works on."""
     if axes is None or not axes.size:
         return () if noop_with_empty_axes else tuple(range(rank))
@@ -34,8 +36,8 @@ def _without(shape: Shape, axes: Shape, keepdims: int) -> list[int]:
 
 
 def _reduction(function: Callable[[Array, Shape], Any]) -> Operation:
-    def form(x: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
-        return phantom(_without(x.shape, reduced_axes(x.ndim, axes, noop_with_empty_axes), keepdims), x.dtype)
+    def form(x: Formed, axes: Known | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Form:
+        return Form(_without(x.shape, reduced_axes(x.ndim, axes, noop_with_empty_axes), keepdims), x.dtype)
 
     def meaning(x: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
         chosen = reduced_axes(x.ndim, axes, noop_with_empty_axes)
@@ -70,8 +72,8 @@ def _position_of(find: Callable[..., Any]) -> Operation:
             return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=bool(keepdims))
         return find(x, axis, keepdims=bool(keepdims))
 
-    def form(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
-        return phantom(_without(x.shape, (axis_of(axis, x.ndim),), keepdims), INT64)
+    def form(x: Formed, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Form:
+        return Form(_without(x.shape, (axis_of(axis, x.ndim),), keepdims), INT64)
 
     return Operation(meaning, form)
 
@@ -84,10 +86,10 @@ def _top(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 
     return np.take_along_axis(x, order, axis), order
 
 
-def _top_form(x: Array, k: Array, *, axis: int = -1, **others: int) -> tuple[Array, Array]:
+def _top_form(x: Formed, k: Known, *, axis: int = -1, **others: int) -> tuple[Form, Form]:
     axis, [count] = axis_of(axis, x.ndim), integers_of(k)
     require(0 <= count <= x.shape[axis], f"k from 0 to {x.shape[axis]}, not {count}")
-    return phantom(with_size(x.shape, axis, count), x.dtype), phantom(with_size(x.shape, axis, count), INT64)
+    return Form(with_size(x.shape, axis, count), x.dtype), Form(with_size(x.shape, axis, count), INT64)
 
 
 def _accumulation(join: np.ufunc) -> Operation:
@@ -132,7 +134,7 @@ def _over_rows(function: Callable[[Array, int], Any]) -> Operation:
             return function(widened(x).reshape(math.prod(x.shape[:axis]), -1), 1).reshape(x.shape)
         return function(widened(x), axis)
 
-    def form(x: Array, *, axis: int = -1, flattens: int = 0) -> Array:
+    def form(x: Formed, *, axis: int = -1, flattens: int = 0) -> Form:
         axis_of(axis, x.ndim)
         return same_form(x)
 

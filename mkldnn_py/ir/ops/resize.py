@@ -1,6 +1,8 @@
 """Resize. It works on one axis at a time, where each new position is a weighted sum of old ones."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -8,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.engine.calls import Interpolation
-from mkldnn_py.ir.ops.operation import Operation, axes_of, integers_of, is_float, phantom, require, widened
+from mkldnn_py.ir.ops.operation import Form, Formed, Known, Operation, axes_of, integers_of, is_float, require, widened
 from mkldnn_py.ir.ops.reductions import extremes
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.sizes import EXACT_IN_FLOAT32, example_of, of_reals, same
 
 CROPPING = "tf_crop_and_resize"
 _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
@@ -28,7 +31,7 @@ class Stretch(NamedTuple):
     axis: int
     old: int
     new: int
-    scale: Fraction
+    scale: tuple[int, int]  # a numerator and a denominator
     start: float  # of the region of interest, from 0 to 1
     end: float
 
@@ -48,36 +51,39 @@ def _simplest(scale: np.float32) -> Fraction:
     return simple if np.float32(float(simple)) == scale else Fraction(float(scale))
 
 
+def _scaled(size: int, scale: Fraction) -> int:
+    """Return a size times a scale, as float32 rounds that."""
+    is_exact = scale.denominator.bit_count() == 1 and size * scale.numerator < EXACT_IN_FLOAT32
+    if is_exact or size >= EXACT_IN_FLOAT32:
+        return size * scale.numerator // scale.denominator
+    return math.floor(of_reals("float32", size * float(np.float32(float(scale)))))
+
+
 def _stretches(
-    shape: Shape, roi: Array | None, scales: Array | None, sizes: Array | None, axes: Sequence[int] | None, policy: str
+    shape: Shape, roi: Known | None, scales: Known | None, sizes: Known | None, axes: Sequence[int] | None, policy: str
 ) -> list[Stretch]:
     chosen = axes_of(range(len(shape)) if axes is None else axes, len(shape))
     old = [shape[axis] for axis in chosen]
     region = (
-        roi.astype(np.float64).reshape(2, len(chosen))
+        np.asarray(roi, np.float64).reshape(2, len(chosen))
         if roi is not None and roi.size
         else np.repeat([[0.0], [1.0]], len(chosen), 1)
     )
     if sizes is not None and sizes.size:
         new = integers_of(sizes)
-        factors = [Fraction(after, before) if before else Fraction(1) for after, before in zip(new, old, strict=True)]
+        factors = [(after, before) if before else (1, 1) for after, before in zip(new, old, strict=True)]
         if policy != "stretch":
-            factors = [{"not_larger": min, "not_smaller": max}[policy](factors)] * len(old)
-            new = [math.floor(factors[0] * size + Fraction(1, 2)) for size in old]
+            is_better = {"not_larger": operator.lt, "not_smaller": operator.gt}[policy]
+            best = functools.reduce(lambda a, b: b if is_better(b[0] * a[1], a[0] * b[1]) else a, factors)
+            factors, new = [best] * len(old), [(2 * best[0] * size + best[1]) // (2 * best[1]) for size in old]
     else:
-        require(
-            scales is not None and scales.shape == (len(chosen),) and (scales > 0).all(),
-            "sizes, or a positive scale for each axis",
-        )
-        assert scales is not None
-        factors = list(map(_simplest, scales.astype(np.float32)))
-        new = [
-            math.floor(np.float32(size) * np.float32(float(factor))) if size < 2**24 else math.floor(size * factor)
-            for size, factor in zip(old, factors, strict=True)
-        ]
+        given = np.asarray(() if scales is None else scales, np.float32)
+        require(given.shape == (len(chosen),) and (given > 0).all(), "sizes, or a positive scale for each axis")
+        fractions = list(map(_simplest, given))
+        factors, new = [scale.as_integer_ratio() for scale in fractions], list(map(_scaled, old, fractions))
     require(all(before or not after for before, after in zip(old, new, strict=True)), "elements to resize")
     require(
-        all(after <= max(before, limits.RESIZED) for before, after in zip(old, new, strict=True)),
+        all(after <= limits.RESIZED or after <= before for before, after in zip(old, new, strict=True)),
         f"to stretch no axis past {limits.RESIZED:,}",
     )
     return list(map(Stretch, chosen, old, new, factors, *region.tolist()))
@@ -90,7 +96,7 @@ def _coordinates(stretch: Stretch, mode: str) -> Any:
     last = old - 1
 
     def unscaled(positions: Array) -> Array:
-        return positions * float(scale.denominator) / float(scale.numerator)
+        return positions * float(scale[1]) / float(scale[0])
 
     if mode == "half_pixel" or (mode == "pytorch_half_pixel" and new > 1):
         return unscaled(x + 0.5) - 0.5
@@ -113,9 +119,9 @@ def _cubic(distance: Array, a: float) -> Array:
 
 def resizing(
     shape: Shape,
-    roi: Array | None = None,
-    scales: Array | None = None,
-    sizes: Array | None = None,
+    roi: Known | None = None,
+    scales: Known | None = None,
+    sizes: Known | None = None,
     *,
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
@@ -133,16 +139,20 @@ def resizing(
     stretches = _stretches(
         shape, roi if coordinates == CROPPING else None, scales, sizes, axes, keep_aspect_ratio_policy
     )
-    changed = [each for each in stretches if each != Stretch(each.axis, each.old, each.old, Fraction(1), 0, 1)]
+    changed = [
+        each for each in stretches if not (same(each.old, each.new) and same(*each.scale) and each[4:] == (0, 1))
+    ]
     interpolation = Interpolation(way, coordinates, cubic_coeff_a, bool(exclude_outside), bool(antialias))
-    return interpolation, sorted(changed, key=lambda stretch: (stretch.scale, -stretch.axis))
+    return interpolation, sorted(
+        changed, key=lambda stretch: (Fraction(*map(example_of, stretch.scale)), -stretch.axis)
+    )
 
 
 def _sampling(stretch: Stretch, interpolation: Interpolation) -> Sampling:
     mode, coordinates, cubic_a, excludes_outside, antialiases = interpolation
     centres = _coordinates(stretch, coordinates)[:, None]
     if mode in ("linear", "cubic"):
-        narrowing = min(float(stretch.scale), 1) if antialiases else 1
+        narrowing = min(stretch.scale[0] / stretch.scale[1], 1) if antialiases else 1
         reach = math.ceil((1 if mode == "linear" else 2) / narrowing)
         positions = np.floor(centres) + np.arange(1 - reach, reach + 1)
         distance = abs(positions - centres) * narrowing
@@ -177,9 +187,9 @@ def _resize(
     return result
 
 
-def _resize_form(x: Array, *sizes: Array | None, **attributes: Any) -> Array:
+def _resize_form(x: Formed, *sizes: Known | None, **attributes: Any) -> Form:
     new = {stretch.axis: stretch.new for stretch in resizing(x.shape, *sizes, **attributes)[1]}
-    return phantom([new.get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
+    return Form([new.get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
 
 
 OPS = {"Resize": Operation(_resize, _resize_form, (1, 2, 3), passed_on=tuple(resizing.__kwdefaults__ or ()))}

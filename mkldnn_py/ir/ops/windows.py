@@ -7,12 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py.ir.ops.operation import F32, INT64, Operation, common_type, per_channel, phantom, require, widened
+from mkldnn_py.ir.ops.operation import (
+    F32,
+    INT64,
+    Form,
+    Formed,
+    Operation,
+    common_type,
+    per_channel,
+    require,
+    widened,
+)
 from mkldnn_py.ir.ops.reductions import extremes
 from mkldnn_py.values import limits, winograd
 from mkldnn_py.values.arguments import integer, integers
 from mkldnn_py.values.dtypes import Array, Shape
 from mkldnn_py.values.geometry import Slide
+from mkldnn_py.values.sizes import at_most, larger
 
 Ints = Sequence[int] | None
 _SLIDING = ("strides", "dilations", "pads", "auto_pad")
@@ -56,13 +67,15 @@ def slides(
     found = []
     for size, kernel, stride, dilation, before, after in _axes(sizes, kernel_shape, strides, dilations, pads, auto_pad):
         span = (kernel - 1) * dilation + 1
-        if auto_pad.startswith("SAME"):
-            before, after = _halves(max(span - (size % stride or stride), 0), auto_pad)
         room = size + before + after - span
         count = room // stride + 1
-        if ceil_mode and auto_pad == "NOTSET":  # but no window starts behind the input
-            count = -(-room // stride) + 1
-            count -= (count - 1) * stride >= size + before
+        if auto_pad.startswith("SAME"):
+            count = (size + stride - 1) // stride
+            before, after = _halves(larger((count - 1) * stride + span - size, 0), auto_pad)
+        elif ceil_mode and auto_pad == "NOTSET":  # but no window starts behind the input
+            count = (room + stride - 1) // stride + 1
+            if span - after < stride:
+                count -= at_most(size + before, (count - 1) * stride)
         require(size or auto_pad == "NOTSET", "an input that has positions")
         require(count >= 1, f"an input no smaller than its window of {span}")
         require(kernel <= limits.KERNEL_SIZE, f"a kernel within the limit of {limits.KERNEL_SIZE}")
@@ -90,7 +103,7 @@ def transposed_slides(
         result = reach + extras[axis] - before - after
         if wanted or auto_pad.startswith("SAME"):
             result = wanted[axis] if wanted else size * stride
-            before = _halves(max(reach + extras[axis] - result, 0), auto_pad)[0]
+            before = _halves(larger(reach + extras[axis] - result, 0), auto_pad)[0]
         require(size, "an input that has positions")
         require(result >= 1, "padding that leaves a result")
         found.append(Slide(size, result, kernel, stride, dilation, before, reach - before - result))
@@ -128,11 +141,13 @@ def layer_slides(
     return (transposed_slides if transposed else slides)(x[2:], weight[2:], **geometry)
 
 
-def _conv_form(x: Array, weight: Array, bias: Array | None = None, transposed: bool = False, **geometry: Any) -> Array:
+def _conv_form(
+    x: Formed, weight: Formed, bias: Formed | None = None, transposed: bool = False, **geometry: Any
+) -> Form:
     axes = layer_slides(x.shape, weight.shape, transposed, **geometry)
-    outputs = weight.shape[1] * geometry.get("group", 1) if transposed else len(weight)
+    outputs = weight.shape[1] * geometry.get("group", 1) if transposed else weight.shape[0]
     require(bias is None or bias.shape == (outputs,), f"a bias of {outputs} values")
-    return phantom((len(x), outputs, *[axis.result for axis in axes]), common_type(x, weight, bias))
+    return Form((x.shape[0], outputs, *[axis.result for axis in axes]), common_type(x, weight, bias))
 
 
 def convolve(x: Array, weight: Array, bias: Array | None = None, transposed: bool = False, **geometry: Any) -> Array:
@@ -166,8 +181,8 @@ def _winograd_conv(x: Array, weight: Array, bias: Array | None = None, **padding
     return convolve(x, winograd.restore(weight), bias, **padding)
 
 
-def _winograd_form(x: Array, weight: Array, bias: Array | None = None, **padding: Any) -> Array:
-    return _conv_form(x, phantom(filter_shape(weight.shape), common_type(weight, phantom((), F32))), bias, **padding)
+def _winograd_form(x: Formed, weight: Formed, bias: Formed | None = None, **padding: Any) -> Form:
+    return _conv_form(x, Form(filter_shape(weight.shape), common_type(weight, Form((), F32))), bias, **padding)
 
 
 def pool_slides(shape: Shape, *, kernel_shape: Ints, count_include_pad: int = 0, **others: Any) -> list[Slide]:
@@ -175,16 +190,16 @@ def pool_slides(shape: Shape, *, kernel_shape: Ints, count_include_pad: int = 0,
     require(0 not in shape[2:], "an input that has positions")
     axes = slides(shape[2:], kernel_shape, **{name: others[name] for name in _POOLING if name in others})
     for size, result, kernel, stride, dilation, before, after in axes if count_include_pad else ():
-        overhangs = (result - 1) * stride + (kernel - 1) * dilation >= before + size + after
         require(
-            dilation == 1 or not overhangs, "dilated windows to end in its padding: runtimes differ on what else counts"
+            dilation == 1 or (result - 1) * stride + (kernel - 1) * dilation < before + size + after,
+            "dilated windows to end in its padding: runtimes differ on what else counts",
         )
     return axes
 
 
-def _pool_form(x: Array, outputs: int = 1, **attributes: Any) -> list[Array]:
+def _pool_form(x: Formed, outputs: int = 1, **attributes: Any) -> list[Form]:
     shape = (*x.shape[:2], *[axis.result for axis in pool_slides(x.shape, **attributes)])
-    return [phantom(shape, x.dtype), phantom(shape, INT64)][:outputs]
+    return [Form(shape, x.dtype), Form(shape, INT64)][:outputs]
 
 
 def _window_sums(x: Array, axes: list[Slide]) -> Array:
@@ -226,9 +241,9 @@ def _norm_pool(x: Array, *, kernel_shape: Ints, p: int = 2, **geometry: Any) -> 
     return _window_sums(abs(widened(x)) ** p, slides(x.shape[2:], kernel_shape, **geometry)) ** (1 / p)
 
 
-def _global_form(x: Array, **attributes: Any) -> Array:
+def _global_form(x: Formed, **attributes: Any) -> Form:
     require(x.ndim >= 2, "an input (batch, channels, ...)")
-    return phantom((*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype)
+    return Form((*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype)
 
 
 def _over_positions(function: Any, x: Array) -> Any:

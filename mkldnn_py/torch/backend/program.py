@@ -1,4 +1,4 @@
-"""`PartitionProgram`: a partition with one set of weights, as a network that is bound to each shape of its inputs."""
+"""`PartitionProgram`: a partition with one set of weights, as a network for each layout of its tensors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from mkldnn_py.compiler import binding
-from mkldnn_py.compiler.binding import Binding
+from mkldnn_py.compiler.listing import NUMPY
 from mkldnn_py.compiler.passes import activations, padding
-from mkldnn_py.compiler.passes.rewriting import Rewriter, rewriter_for, rewritten
-from mkldnn_py.compiler.steps import NUMPY
+from mkldnn_py.compiler.passes.rewriting import rewriter_for, rewritten
+from mkldnn_py.compiler.programs import Programs
+from mkldnn_py.compiler.tracing import programs_of
 from mkldnn_py.engine import follow_torch
 from mkldnn_py.errors import AllocationError, ArgumentError, Error
-from mkldnn_py.ir.model import Blueprint, Node, needed
-from mkldnn_py.ir.ops.operation import F32, phantom
+from mkldnn_py.ir.model import Blueprint, Node, Port, needed
+from mkldnn_py.ir.ops.operation import F32
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.torch.backend import packed_weights
 from mkldnn_py.torch.backend.draft import Draft
@@ -70,29 +70,42 @@ class Template(NamedTuple):
         return rewritten(whole, rewriter)
 
 
-class _Bound(NamedTuple):
+class _Route(NamedTuple):
     """The network takes and gives its values with their axes in the order of torch's memory."""
 
-    binding: Binding
-    input_orders: list[Shape]
+    programs: Programs
+    input_orders: tuple[Shape, ...]
     output_axes: list[Shape]  # from that order back to the tensor's own
 
+    def arrays(self, inputs: Tensors) -> list[Array]:
+        follow_torch()
+        pairs = zip(inputs, self.input_orders, strict=True)
+        return [contiguous(borrow(x.detach()).transpose(order)) for x, order in pairs]
+
     def run(self, inputs: Tensors) -> Tensors:
+        arrays = self.arrays(inputs)
         follow_torch()
-        arrays = [
-            contiguous(borrow(x.detach()).transpose(order)) for x, order in zip(inputs, self.input_orders, strict=True)
-        ]
-        follow_torch()
-        results = self.binding.run(arrays)
+        results = self.programs.run(arrays)
         return [torch.from_numpy(y.transpose(axes)) for y, axes in zip(results, self.output_axes, strict=True)]
+
+    def shapes(self, inputs: Tensors) -> list[Shape]:
+        """Return those of the results."""
+        case, values, _ = self.programs.sized_for(self.arrays(inputs))
+        for step in case.notes.steps:
+            if any(call.label == NUMPY for call in step.calls):
+                raise ArgumentError(f"we have no native kernel for its {step.op} on these shapes")
+        pairs = zip(case.notes.results, self.output_axes, strict=True)
+        return [tuple(values[shape[axis]] for axis in axes) for (_, shape), axes in pairs]
 
 
 class PartitionProgram:
     """It runs torch too on the first inputs of each layout, to learn the results' strides and to check their values."""
 
     def __init__(self, template: Template, weights: Tensors) -> None:
-        self._names, self._bound = template.inputs, binding.Bindings()
-        self._output_orders: dict[object, list[Shape] | str] = {}
+        self._names = template.inputs
+        self._routes: dict[object, dict[object, _Route]] = {}  # by the orders of the inputs, and of the results
+        self._by_layout: dict[object, _Route | str] = {}
+        self._latest: tuple[object, _Route | str] = (None, "")
         try:
             self._blueprint: Blueprint | str = template.blueprint(weights)
         except ArgumentError as error:
@@ -100,47 +113,38 @@ class PartitionProgram:
 
     def run(self, inputs: Tensors, in_torch: Callable[[], Tensors]) -> Tensors | str:
         """Return the outputs, or why torch must make them."""
-        key = tuple([(x.shape, x.stride()) for x in inputs])
-        bound: _Bound | str | None = self._bound.get(key)
-        if bound is None:
+        key, (latest_key, route) = [(x.shape, x.stride()) for x in inputs], self._latest
+        if key != latest_key:
             try:
-                bound = self._bind(inputs, in_torch)
+                route = self._route(inputs, in_torch)
             except AllocationError:
                 raise
             except Error as error:
-                bound = str(error)
-            self._bound.keep(key, bound, 0 if isinstance(bound, str) else bound.binding.held_bytes)
-        return bound if isinstance(bound, str) else bound.run(inputs)
+                route = str(error)
+            self._latest = key, route
+        return route if isinstance(route, str) else route.run(inputs)
 
-    def _bind(self, inputs: Tensors, in_torch: Callable[[], Tensors]) -> _Bound | str:
+    def _route(self, inputs: Tensors, in_torch: Callable[[], Tensors]) -> _Route | str:
         if isinstance(self._blueprint, str):
             return self._blueprint
-        orders = list(map(_memory_order, inputs))
-        stored = {
-            f"{name} in memory": phantom([x.shape[axis] for axis in order], F32)
-            for name, x, order in zip(self._names, inputs, orders, strict=True)
-        }
-        turns = list(map(_transpose, stored, self._names, map(_inverse, orders)))
-        rewriter = binding.fused_graph(self._blueprint._replace(nodes=turns + self._blueprint.nodes), stored, set())
-        shapes = [*(x.shape for x in inputs), *(rewriter.values.forms[name].shape for name in rewriter.results)]
-        if any(0 in shape for shape in shapes):
+        orders = tuple(map(_memory_order, inputs))
+        routes = self._routes.setdefault(orders, {})
+        expected = None if routes else in_torch()
+        shapes = [y.shape for y in expected] if expected is not None else list(routes.values())[-1].shapes(inputs)
+        if any(0 in shape for shape in (*[x.shape for x in inputs], *shapes)):
             return "it has an empty tensor"
         # torch chooses strides by the order of the inputs' axes, and ignores those of size 1.
-        layout = (*orders, *[tuple(size == 1 for size in shape) for shape in shapes])
-        known, expected = self._output_orders.get(layout), None
-        if known is None:
-            known = list(map(_memory_order, expected := in_torch()))
-        if isinstance(known, str):
-            return known
-        bound = _Bound(Binding(_delivering(rewriter, known), list(stored)), orders, list(map(_inverse, known)))
-        for step in bound.binding.steps:
-            if any(action.kernel == NUMPY for action in step.actions):
-                return f"we have no native kernel for its {step.node.op} on these shapes"
-        if expected is not None and not agree(list(bound.run(inputs)), list(expected), _TOLERANCE):
-            self._output_orders[layout] = _DIFFERED
-            return _DIFFERED
-        self._output_orders[layout] = known
-        return bound
+        layout = (*orders, *[tuple(size == 1 for size in shape) for shape in (*[x.shape for x in inputs], *shapes)])
+        if (known := self._by_layout.get(layout)) is not None:
+            return known if isinstance(known, str) or known.shapes(inputs) == shapes else _DIFFERED
+        expected = in_torch() if expected is None else expected
+        wanted = tuple(map(_memory_order, expected))
+        if wanted not in routes:
+            network = _between_transposes(self._blueprint, self._names, orders, wanted)
+            routes[wanted] = _Route(programs_of(network), orders, list(map(_inverse, wanted)))
+        route = routes[wanted]
+        is_right = route.shapes(inputs) == shapes and agree(list(route.run(inputs)), list(expected), _TOLERANCE)
+        return self._by_layout.setdefault(layout, route if is_right else _DIFFERED)
 
 
 def _memory_order(x: torch.Tensor) -> Shape:
@@ -157,12 +161,13 @@ def _transpose(source: str, result: str, order: Shape) -> Node:
     return Node("Transpose", result, (source,), (result,), {"perm": list(order)})
 
 
-def _delivering(rewriter: Rewriter, orders: list[Shape]) -> Rewriter:
-    """Return the network with each result's axes in an order."""
-    if [rewriter.values.forms[name].ndim for name in rewriter.results] != list(map(len, orders)):
-        raise ArgumentError("a shape changes in place")
-    turns = [
-        _transpose(name, rewriter.new_name(name), order) for name, order in zip(rewriter.results, orders, strict=True)
-    ]
-    left = [node for node in turns if not rewriter.values.infer(node)]
-    return Rewriter(rewriter.nodes + left, [node.outputs[0] for node in turns], rewriter.values)
+def _between_transposes(
+    blueprint: Blueprint, names: list[str], input_orders: Sequence[Shape], output_orders: Sequence[Shape]
+) -> Blueprint:
+    """Return the network with the axes of each input and each result in an order."""
+    inputs = [f"{name} in memory" for name in names]
+    results = tuple(f"result {index} in memory" for index in range(len(output_orders)))
+    before = map(_transpose, inputs, names, map(_inverse, input_orders))
+    after = map(_transpose, blueprint.results, results, output_orders)
+    ports = tuple(Port(name, F32, None) for name in inputs)
+    return blueprint._replace(inputs=ports, nodes=[*before, *blueprint.nodes, *after], results=results)
