@@ -13,6 +13,7 @@ from mkldnn_py.checkpoints.sources.sniff import identify
 from mkldnn_py.compiler import listing, narrowing, tracing, weights
 from mkldnn_py.compiler.calibration import calibrate
 from mkldnn_py.compiler.network_report import NetworkReport, report_on
+from mkldnn_py.compiler.opened import FilePrograms, NetworkFile
 from mkldnn_py.compiler.passes import winograd as winograd_pass
 from mkldnn_py.compiler.passes.simplifying import simplified
 from mkldnn_py.compiler.samples import read_samples
@@ -163,9 +164,10 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
     opened.verify()
     if is_network := stored_ports.holds_network(opened):
         stored.read(opened)
+        FilePrograms(NetworkFile(opened), 1)
     if against is not None and (fault := (_difference if is_network else unpacker.difference)(opened, against)):
         raise ArtifactError(f"{opened.path}: {fault}")
-    return len(opened)
+    return len(stored_ports.constant_names(opened))
 
 
 def _difference(artifact: Artifact, source: Any) -> str | None:

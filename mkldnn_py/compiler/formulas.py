@@ -5,14 +5,14 @@ import struct
 from typing import Any
 
 from mkldnn_py.values.size_algebra import INT64
-from mkldnn_py.values.size_trace import Trace
+from mkldnn_py.values.size_trace import SizeTrace
 from mkldnn_py.values.sizes import Real, Size
 
 
 class Formulas:
     """The conditions come first, so that a call that breaks one is soon turned away."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: SizeTrace) -> None:
         self._atoms = trace.atoms
         self._positions: dict[tuple[str, int, int], int] = {}
         self._known: dict[Size, int] = {}

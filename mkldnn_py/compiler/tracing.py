@@ -23,7 +23,7 @@ from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor, stored_bytes
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.size_trace import Trace
+from mkldnn_py.values.size_trace import SizeTrace
 from mkldnn_py.values.sizes import example_of, simplest
 
 _MOST_FREE = 1 << 40  # a larger size, or setting, is a case of its own
@@ -90,7 +90,7 @@ def _examples(blueprint: Blueprint) -> Iterator[list[Form]]:
                 for port, shape in zip(blueprint.inputs, shapes, strict=True)
             ]
             if is_free:
-                values = _input_values(blueprint, inputs, (), Trace(seeks_example=True), frees_sizes=True)
+                values = _input_values(blueprint, inputs, (), SizeTrace(seeks_example=True), frees_sizes=True)
                 infer_all(blueprint, values)
                 forms = [values.forms[port.name] for port in blueprint.inputs]
                 inputs = [Form([example_of(simplest(size)) for size in x.shape], x.dtype) for x in forms]
@@ -100,7 +100,7 @@ def _examples(blueprint: Blueprint) -> Iterator[list[Form]]:
 class _Given:
     """Makes the numbers of a call in the order in which `Cases` gives them."""
 
-    def __init__(self, trace: Trace, frees_sizes: bool) -> None:
+    def __init__(self, trace: SizeTrace, frees_sizes: bool) -> None:
         self._trace, self._frees_sizes, self._positions = trace, frees_sizes, itertools.count()
         self._named: dict[str, Any] = {}
 
@@ -136,7 +136,7 @@ class _Given:
 
 
 def _input_values(
-    blueprint: Blueprint, inputs: Sequence[Formed], settings: Collection[str], trace: Trace, *, frees_sizes: bool
+    blueprint: Blueprint, inputs: Sequence[Formed], settings: Collection[str], trace: SizeTrace, *, frees_sizes: bool
 ) -> Values:
     values, given = Values(blueprint), _Given(trace, frees_sizes)
     for port, x in zip(blueprint.inputs, inputs, strict=True):
@@ -148,7 +148,7 @@ def _input_values(
 def _listing(
     blueprint: Blueprint, inputs: Sequence[Formed], settings: Collection[str], *, frees_sizes: bool
 ) -> Listing:
-    trace, names = Trace(), [port.name for port in blueprint.inputs]
+    trace, names = SizeTrace(), [port.name for port in blueprint.inputs]
     values = _input_values(blueprint, inputs, settings, trace, frees_sizes=frees_sizes)
     conditions.require_all(blueprint.conditions, blueprint.inputs, [values.forms[name].shape for name in names])
     rewriter = Rewriter(infer_all(blueprint, values), blueprint.results, values)

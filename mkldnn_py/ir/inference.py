@@ -64,9 +64,9 @@ class Values:
 
     def learn(self, name: str, value: Formed) -> None:
         """Note the value of `name`, or its form."""
+        if not isinstance(value, Form):
+            self.known[name] = value = np.asarray(value)
         self.forms[name] = value
-        if isinstance(value, np.ndarray):
-            self.known[name] = value
 
     def simplify(self, names: Iterable[str]) -> None:
         """Write the sizes of these values in the terms that the equations so far have left."""

@@ -16,7 +16,7 @@ from mkldnn_py.engine import has_instructions_for
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, ArtifactError, OutOfRangeError
 from mkldnn_py.ir.model import Port
 from mkldnn_py.network import arguments
-from mkldnn_py.network.opened import FilePrograms, NetworkFile
+from mkldnn_py.compiler.opened import FilePrograms, NetworkFile
 from mkldnn_py.network.reports import StepReports, describe
 from mkldnn_py.values import cache, limits
 from mkldnn_py.values.arguments import integer

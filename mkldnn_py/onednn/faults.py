@@ -4,6 +4,7 @@ A fault of a layer's kernel needs only its row here: the kernel is then passed o
 next one is taken. The other rows name the code that goes around them.
 """
 
+import math
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -49,6 +50,10 @@ class Fault(NamedTuple):
 def _has_depthwise_int8_tail(problem: "Problem") -> bool:
     has_operand = any(step.operand is not None for step in problem.post_ops)
     return problem.is_depthwise and has_operand and problem.src_type is DataType.u8 and problem.dst[1] % 16 != 0
+
+
+def _has_long_sums(problem: "Problem") -> bool:
+    return problem.src_type is DataType.f32 and math.prod(problem.weights) > problem.dst[1] << 18
 
 
 def _makes_one_strided_column(problem: "Problem") -> bool:
@@ -104,6 +109,11 @@ KERNEL_FAULTS = (
         "a step with an operand is wrong in the last, partial block of an int8 depthwise convolution",
         "test_int8_depthwise_with_an_operand",
         strikes=_has_depthwise_int8_tail,
+    ),
+    Fault(
+        "adds up a very long product in one run of float32, which loses digits",
+        "test_a_long_product_in_a_layer",
+        strikes=_has_long_sums,
     ),
     UNALIGNED_SUM,
     ONE_STRIDED_COLUMN,

@@ -1,4 +1,4 @@
-"""`Trace`: answers questions about sizes by the example, and notes the conditions under which the answers hold."""
+"""`SizeTrace`: answers questions about sizes by the example, and notes the conditions under which the answers hold."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from mkldnn_py.values.size_algebra import INT64, Algebra, atoms_in
 from mkldnn_py.values.sizes import Real, Size, are_integers, at_most, equal, example_of
 
 
-class Trace(Algebra):
+class SizeTrace(Algebra):
     """The conditions are its `ranges`, and its `exclusions`: values that the core of a size must not have.
 
     While it `solves`, an equation replaces one of its atoms. One that `seeks_example` grants equations that its example

@@ -153,7 +153,7 @@ def test_the_output_never_replaces_the_source(small, tmp_path, name):
 def test_weights_and_networks_are_not_taken_for_each_other(small, tmp_path):
     mk.compile_network(tmp_path / "model.onnx", network := tmp_path / "model.net")
     mk.pack(tmp_path / "model.onnx", weights := tmp_path / "weights")
-    assert json.loads(split_safetensors(network)[0]["__metadata__"]["mkldnn_py"])["requires"] == ["network"]
+    assert json.loads(split_safetensors(network)[0]["__metadata__"]["mkldnn_py"])["requires"] == ["network", "program"]
     for function in (mk.pack, mk.unpack, mk.plan):
         with pytest.raises(mk.SourceError, match="compiled network"):
             function(network, tmp_path / "other")

@@ -82,7 +82,8 @@ def test_forbidden_executable_memory_is_an_error():
             print(name, error)
     """
     *refused, reorder = run_code(ROUTES + code, MKLDNN_PY_REORDER="onednn").splitlines()
-    assert ["forbids executable memory" in line for line in refused] == [True] * 8
+    ran = [line for line in refused if "forbids executable memory" not in line]
+    assert (len(refused), ran) in [(8, []), (8, ["transposed 576.0"])]  # which some CPUs run on our own kernel
     assert reorder == "reorder 576.0"
 
 
@@ -92,7 +93,7 @@ def test_no_room_for_threads_is_an_error():
     import resource
     x = np.ones((512, 512), "f4")
     mk.set_num_threads(1)
-    kept = mk.from_dense(x)
+    kept = mk.from_dense(x.T)
     mk.set_num_threads(64)
     resource.setrlimit(resource.RLIMIT_AS, (int((megabytes(0) + 20) * 2**20), -1))
     try:
@@ -100,7 +101,7 @@ def test_no_room_for_threads_is_an_error():
     except MemoryError as error:
         print(error)
     """
-    assert "start 64 threads" in run_code(RESIDENT + code)
+    assert "start 64 threads" in run_code(RESIDENT + code, MKLDNN_PY_REORDER="onednn")
 
 
 @not_sanitized

@@ -30,7 +30,7 @@ def packs(monkeypatch):
 
 @pytest.fixture
 def native_runs(monkeypatch):
-    return counter(monkeypatch, program._Bound, "run")
+    return counter(monkeypatch, program._Route, "run")
 
 
 def small_net():
