@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import processes
@@ -53,29 +54,37 @@ def ours(folder: str, name: str = "model.net") -> Callable[[], object]:
     return partial(mk.Network(f"{folder}/{name}"), **np.load(f"{folder}/inputs.npz"))
 
 
-def onnx_runtime(folder: str) -> Callable[[], object]:
+def onnx_runtime_session(folder: str) -> Any:
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(3)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = mk.get_num_threads()
-    session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
-    return partial(session.run, None, dict(np.load(f"{folder}/inputs.npz")))
+    return onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
 
 
-def open_vino(folder: str, precision: str = "f32") -> Callable[[], object]:
+def onnx_runtime(folder: str) -> Callable[[], object]:
+    return partial(onnx_runtime_session(folder).run, None, dict(np.load(f"{folder}/inputs.npz")))
+
+
+def open_vino_request(folder: str, precision: str, fixed_to: dict[str, np.ndarray] | None = None) -> Any:
     import openvino
 
-    core, feed = openvino.Core(), dict(np.load(f"{folder}/inputs.npz"))
+    core = openvino.Core()
     model = core.read_model(f"{folder}/model.onnx")
-    model.reshape({name: list(x.shape) for name, x in feed.items()})
+    if fixed_to:
+        model.reshape({name: list(x.shape) for name, x in fixed_to.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": mk.get_num_threads(),
     }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return partial(request.infer, feed, share_inputs=True, share_outputs=True)
+    return core.compile_model(model, "CPU", settings).create_infer_request()
+
+
+def open_vino(folder: str, precision: str = "f32") -> Callable[[], object]:
+    feed = dict(np.load(f"{folder}/inputs.npz"))
+    return partial(open_vino_request(folder, precision, feed).infer, feed, share_inputs=True, share_outputs=True)
 
 
 ENGINES = {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}

@@ -17,6 +17,7 @@ import running
 import serving
 import sharing
 import single_kernels
+import traffic
 from harness import Row
 
 import mkldnn_py as mk
@@ -24,6 +25,7 @@ import mkldnn_py as mk
 GROUPS = {
     group.__name__: group
     for group in (
+        traffic.traffic,
         networks.networks,
         narrow.narrow,
         conversions.packing,

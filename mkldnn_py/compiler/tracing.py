@@ -27,7 +27,7 @@ from mkldnn_py.values.size_trace import SizeTrace
 from mkldnn_py.values.sizes import example_of, simplest
 
 _MOST_FREE = 1 << 40  # a larger size, or setting, is a case of its own
-_TRIAL_SIZES = ((2, 64), (2, 224), (2, 8), (1, 1))  # for a free first axis, and for any other
+_TRIAL_SIZES = ((2, 64), (2, 224), (2, 8), (2, 16000), (1, 1))  # for a free first axis, and for any other
 _RULES = (identities.drop, scales.recognise, norms.recognise, softmax.recognise, attention.recognise, post_ops.fuse)
 _NOT_TRACED = (*MISTAKES, RecursionError)
 

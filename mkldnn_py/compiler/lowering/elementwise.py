@@ -6,7 +6,7 @@ from typing import Any
 from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
 from mkldnn_py.compiler.steps import Located
 from mkldnn_py.engine import calls, has_loop
-from mkldnn_py.ir.ops.operation import F32
+from mkldnn_py.ir.ops.operation import F32, elements_of
 from mkldnn_py.values.sizes import magnitude, same_shape
 from mkldnn_py.values.views import dense
 
@@ -53,6 +53,14 @@ def _variadic(name: str, op: str, b: StepBuilder, forms: Forms, first: Located, 
     return functools.reduce(lambda total, x: b.apply(op, total, x), others, first) if first.dtype == F32 else None
 
 
+def _divide(name: str, b: StepBuilder, forms: Forms, x: Located, divisor: Located, *, fmod: int = 0) -> Located | None:
+    """NumPy divides by integers that could be 0, and raises if one is."""
+    if x.dtype == F32:
+        return loop("div", b, forms, x, divisor) if name == "quotient" else None
+    is_positive = divisor.value is not None and all(element > 0 for element in elements_of(divisor.value))
+    return loop(name, b, forms, x, divisor) if is_positive and not fmod else None
+
+
 def _mean(b: StepBuilder, forms: Forms, *inputs: Located) -> Located | None:
     return b.apply("Div", b.apply("Sum", *inputs), b.constant(len(inputs), F32)) if forms[0].dtype == F32 else None
 
@@ -79,6 +87,8 @@ RULES: dict[str, Rule] = {
     **{op: functools.partial(loop, name) for op, name in _LOOPS.items()},
     **{op: functools.partial(_variadic, name, op) for op, name in (("Sum", "add"), ("Max", "max"), ("Min", "min"))},
     "Activation": _activation,
+    "Div": functools.partial(_divide, "quotient"),
+    "Mod": functools.partial(_divide, "remainder"),
     "Mean": _mean,
     "Pow": _power,
     "Clip": _clip,

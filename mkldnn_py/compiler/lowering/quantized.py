@@ -88,7 +88,7 @@ def _matmul_integer(
     for start in itertools.takewhile(lambda start: start < left.shape[-1], itertools.count(0, EXACT_DEPTH)):
         bounds = b.integers(start), b.integers(start + EXACT_DEPTH)
         parts = [b.apply("Slice", x, *bounds, b.integers(axis)) for x, axis in ((left, -1), (right, -2))]
-        product = loop("whole", b, forms, b.apply("MatMul", *parts))
+        product = loop("cast", b, forms, b.apply("MatMul", *parts))
         total = product if total is None else b.apply("Add", total, product)
     return total
 

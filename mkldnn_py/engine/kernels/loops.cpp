@@ -134,6 +134,8 @@ BINARY(Add, wrapping(a) + wrapping(b));
 BINARY(Sub, wrapping(a) - wrapping(b));
 BINARY(Mul, wrapping(a) * wrapping(b));
 BINARY(Div, a / b);
+BINARY(Quotient, a / std::max<T>(b, 1));  // these two are for divisors that are known to be positive
+BINARY(Remainder, a % std::max<T>(b, 1) + (a % std::max<T>(b, 1) < 0 ? b : 0));
 BINARY(Power, std::pow(a, b));
 BINARY(Min, (a < b) | (a != a) ? a : b);
 BINARY(Max, (a > b) | (a != a) ? a : b);
@@ -149,7 +151,8 @@ BINARY(Or, a || b);
 BINARY(Xor, !a != !b);
 
 UNARY(Same, x);
-UNARY(Whole, x > -2e9f && x < 2e9f ? x : 0);  // for floats that are known to be small integers
+UNARY(ToInt32, std::abs(x) < 0x1p31f ? int32_t(x) : INT32_MIN);
+UNARY(ToInt64, std::abs(x) < 0x1p63f ? int64_t(x) : INT64_MIN);
 UNARY(Absolute, x < 0 ? -wrapping(x) : wrapping(x));
 UNARY(IsTrue, x != 0);
 UNARY(Not, !x);
@@ -216,7 +219,9 @@ constexpr Row kLoops[] = {
 #ifdef __FLT16_MAX__
     {"cast f2 f4", unary_loop<Same, _Float16, f4>}, {"cast f4 f2", unary_loop<Same, f4, _Float16>},
 #endif
-    OF_ONE("cast", IsTrue, b1, f4), OF_ONE("isnan", IsNaN, b1, f4), OF_ONE("whole", Whole, i4, f4),
+    OF_ONE("cast", IsTrue, b1, f4), OF_ONE("isnan", IsNaN, b1, f4),
+    OF_ONE("cast", ToInt32, i4, f4), OF_ONE("cast", ToInt64, i8, f4),
+    OF_TWO("quotient", Quotient, i8, i8), OF_TWO("remainder", Remainder, i8, i8),
     OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("abs", Absolute, i8, i8),
     OF_ONE("reciprocal", Reciprocal, f4, f4),
     OF_ONE("erf", Erf, f4, f4), OF_ONE("sin", Sin, f4, f4), OF_ONE("cos", Cos, f4, f4),
