@@ -48,7 +48,7 @@ sanitize: build/site-sanitize $(VENV)/has-test
 		$(addprefix --ignore=tests/,$(UNSANITIZED_TESTS)) $(ARGS)
 
 fuzz: install $(VENV)/has-fuzz
-	for parser in artifact record plan layout network; do \
+	for parser in artifact record plan layout network program; do \
 		$(PY) tests/safety/parsers.py $$parser -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/ || exit; done
 
 # From the last commit.

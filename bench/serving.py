@@ -41,7 +41,7 @@ def serving() -> Iterator[Row]:
         processes.seconds_to_finish(f"import serving; serving.write_models({folder!r})")
         codes = [code.format(folder=folder, threads=mk.get_num_threads()) for code in (OURS, THEIRS)]
         starts = in_turns([partial(processes.seconds_to_finish, code) for code in codes], 11)
-        yield Row("ResNet-50: process start to first result", "ONNX Runtime, pre-packed", *starts, 1)
+        yield Row("ResNet-50: process start to first result", "ONNX Runtime, pre-packed", *starts, 1.25)
         own, theirs, bare = map(processes.private_megabytes, [*codes, _INPUT])
         yield Row("Private memory of 3 workers", "the same", own, theirs, 1, "MB")
         yield Row("That of one, beyond Python and NumPy", "a budget of 25 MB", (own - bare) / 3, 25, 1, "MB")

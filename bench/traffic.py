@@ -84,7 +84,10 @@ WORK: dict[str, tuple[Callable[[str], list[Feed]], float | None]] = {
     "A decoder of 30 layers through `run`, a token": (decoder, 1.1),
     "Two tiny layers": (tiny, 2),
 }
-RESIZING_BUDGETS = {"MiniLM, one text of 4 to 64 tokens": 50e-6, "A decoder of 30 layers through `run`, a token": 200e-6}
+RESIZING_BUDGETS = {
+    "MiniLM, one text of 4 to 64 tokens": 50e-6,
+    "A decoder of 30 layers through `run`, a token": 200e-6,
+}
 
 
 def write_model(name: str, folder: str) -> None:
@@ -147,7 +150,9 @@ def rows_for(name: str, folder: str) -> Iterator[Row]:
         target = round(0.97 * steady.ratio, 2)
     yield row(name, False, target)
     if budget := RESIZING_BUDGETS.get(name):
-        yield Row("Of that, finding the new sizes", f"a budget of {budget * 1e6:.0f} µs", resizing_seconds(folder), budget, 1)
+        yield Row(
+            "Of that, finding the new sizes", f"a budget of {budget * 1e6:.0f} µs", resizing_seconds(folder), budget, 1
+        )
 
 
 def traffic() -> Iterator[Row]:

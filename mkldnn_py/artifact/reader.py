@@ -41,7 +41,7 @@ class Artifact(Mapping[str, Any]):
     def __init__(self, path: PathLike, *, verify: bool = True, mmap: bool = True) -> None:
         self.path = as_path(path)
         try:
-            self._file = Container(self.path, ACCESS_COPY if mmap else None)
+            self._file = self._open(ACCESS_COPY if mmap else None)
             self._manifest = manifest.decode(self._file)
         except (ValueError, TypeError) as error:
             raise ArtifactError(f"{self.path}: {error}") from None
@@ -52,6 +52,9 @@ class Artifact(Mapping[str, Any]):
         self._verify = verify
         self._taken: dict[str, Tensor | Array] = {}
         self._copies: dict[str, Array] = {}
+
+    def _open(self, access: int | None) -> Container:
+        return Container(self.path, access)
 
     def __len__(self) -> int:
         return len(self._manifest.items) + len(self._manifest.aliases)
@@ -122,21 +125,31 @@ def load(path: PathLike, *, verify: bool = True, mmap: bool = True) -> Artifact:
     return Artifact(path, verify=verify, mmap=mmap)
 
 
-@contextlib.contextmanager
-def verified_meanwhile(artifact: Artifact) -> Iterator[None]:
-    """Check all tensors on another thread while the body runs. As that takes one call, it never waits for the GIL."""
-    file, contents = parts(artifact)
-    found: list[str] = []
-    checker = threading.Thread(target=lambda: found.append(record.checksum(file.data)))
-    with contextlib.suppress(RuntimeError):  # the system has no thread to spare
-        checker.start()
-    try:
-        yield
-    finally:
-        if checker.is_alive():
-            checker.join()
-        if found != [contents.data_checksum]:
-            artifact.verify()
+class VerifiedMeanwhile(Artifact):
+    """Checks all tensors on another thread, from the moment that the file is mapped to the end of its `with` block.
+
+    As that takes one call, it never waits for the GIL.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self._found: list[str] = []
+        super().__init__(path, verify=False)
+
+    def _open(self, access: int | None) -> Container:
+        file, found = super()._open(access), self._found
+        self._checker = threading.Thread(target=lambda: found.append(record.checksum(file.data)))
+        with contextlib.suppress(RuntimeError):  # the system has no thread to spare
+            self._checker.start()
+        return file
+
+    def __enter__(self) -> Artifact:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._checker.is_alive():
+            self._checker.join()
+        if self._found != [self._manifest.data_checksum]:
+            self.verify()
 
 
 def in_place(artifact: Artifact, name: str) -> Any:

@@ -110,7 +110,9 @@ def _convolution(
     )
 
 
-def _pool(op: str, inputs: Inputs, kernel: Any, stride: Any = None, padding: Any = 0, exclude_pad: Any = False) -> OpForm:
+def _pool(
+    op: str, inputs: Inputs, kernel: Any, stride: Any = None, padding: Any = 0, exclude_pad: Any = False
+) -> OpForm:
     x = inputs[0].shape
     _require(3 <= len(x) <= 5, op, inputs, "3 to 5 axes")
     weight = (x[1], x[1], *per_axis(kernel, len(x) - 2, "kernel", op, 1))

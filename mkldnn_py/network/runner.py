@@ -11,12 +11,12 @@ import numpy as np
 
 from mkldnn_py.artifact import Artifact
 from mkldnn_py.artifact.files import PathLike
-from mkldnn_py.artifact.reader import parts, verified_meanwhile
+from mkldnn_py.artifact.reader import VerifiedMeanwhile, parts
+from mkldnn_py.compiler.opened import FilePrograms, NetworkFile
 from mkldnn_py.engine import has_instructions_for
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, ArtifactError, OutOfRangeError
 from mkldnn_py.ir.model import Port
 from mkldnn_py.network import arguments
-from mkldnn_py.compiler.opened import FilePrograms, NetworkFile
 from mkldnn_py.network.reports import StepReports, describe
 from mkldnn_py.values import cache, limits
 from mkldnn_py.values.arguments import integer
@@ -55,13 +55,12 @@ class Network:
 
     def __init__(self, path: PathLike, *, verify: bool = True, threads: int | None = None) -> None:
         self._threads = None if threads is None else integer(threads, "threads", "Network", 1, limits.THREADS)
-        artifact = Artifact(path, verify=False)
+        with VerifiedMeanwhile(path) if verify else contextlib.nullcontext(Artifact(path, verify=False)) as artifact:
+            file = NetworkFile(artifact)
+            self._programs = FilePrograms(file, self._threads or 0)
         self._location, self._verify = os.path.abspath(artifact.path), verify
         self._file, contents = parts(artifact)
         self._checksum = contents.header_checksum
-        with verified_meanwhile(artifact) if verify else contextlib.nullcontext():
-            file = NetworkFile(artifact)
-            self._programs = FilePrograms(file, self._threads or 0)
         self.path, self.metadata, self.inputs, self.outputs = (
             artifact.path,
             artifact.metadata,

@@ -69,12 +69,17 @@ def speech():
 def decoder(**sizes):
     model = built("LlamaForCausalLM", "Llama", **(TEXT | {"num_key_value_heads": 2} | sizes))
     config = model.config
-    names = [f"past_key_values.{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ("key", "value")]
+    names = [
+        f"past_key_values.{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ("key", "value")
+    ]
 
     def feed(rng):
         batch, tokens, past = rng.integers(1, (4, 12, 60))
         shape = batch, config.num_key_value_heads, past, config.head_dim
-        given = {"input_ids": rng.integers(999, size=(batch, tokens)), "attention_mask": np.ones((batch, past + tokens), int)}
+        given = {
+            "input_ids": rng.integers(999, size=(batch, tokens)),
+            "attention_mask": np.ones((batch, past + tokens), int),
+        }
         return given | {name: rng.standard_normal(shape, np.float32) for name in names}
 
     free = {"input_ids": TOKENS, "attention_mask": {0: "batch", 1: "total"}}

@@ -49,10 +49,14 @@ def cropped(m, x, like):
 def up_and_down(m, x):
     small = m.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
     if m.rng.random() < 0.5:
-        large = m.Resize(small, "", "", m.Shape(x), mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric")
+        large = m.Resize(
+            small, "", "", m.Shape(x), mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"
+        )
     else:
         large = cropped(m, m.ConvTranspose(small, normal(m.rng, CHANNELS, CHANNELS, 2, 2) / 2, strides=[2, 2]), x)
-    return m.Conv(m.Concat(m.Conv(x, normal(m.rng, 3, CHANNELS, 1, 1) / 2), large, axis=1), normal(m.rng, CHANNELS, 7, 1, 1) / 3)
+    return m.Conv(
+        m.Concat(m.Conv(x, normal(m.rng, 3, CHANNELS, 1, 1) / 2), large, axis=1), normal(m.rng, CHANNELS, 7, 1, 1) / 3
+    )
 
 
 def scaled(m, x):
@@ -79,7 +83,9 @@ def joined(m, x):
 def padded_to_windows(m, x):
     lacking = m.Mod(m.Sub([4], m.Mod(m.size(x, 2), [4])), [4])
     padded = m.Pad(x, m.sizes(0, 0, 0, 0, 0, 0, lacking, 0))
-    windows = m.Reshape(padded, m.sizes(m.size(x, 0), CHANNELS, m.Div(m.size(padded, 2), [4]), 4, m.size(x, 3)), allowzero=1)
+    windows = m.Reshape(
+        padded, m.sizes(m.size(x, 0), CHANNELS, m.Div(m.size(padded, 2), [4]), 4, m.size(x, 3)), allowzero=1
+    )
     return cropped(m, m.Reshape(m.Softmax(windows, axis=3), m.Shape(padded), allowzero=1), x)
 
 
@@ -113,8 +119,12 @@ def reversed_by_indices(m, x):
 
 
 def attention(m, x):
-    tokens = m.Reshape(m.Transpose(x, perm=[0, 2, 3, 1]), m.sizes(m.size(x, 0), m.Mul(m.size(x, 2), m.size(x, 3)), CHANNELS))
-    queries = m.Tanh(m.MatMul(m.LayerNormalization(tokens, normal(m.rng, CHANNELS), epsilon=0.1), normal(m.rng, CHANNELS, CHANNELS)))
+    tokens = m.Reshape(
+        m.Transpose(x, perm=[0, 2, 3, 1]), m.sizes(m.size(x, 0), m.Mul(m.size(x, 2), m.size(x, 3)), CHANNELS)
+    )
+    queries = m.Tanh(
+        m.MatMul(m.LayerNormalization(tokens, normal(m.rng, CHANNELS), epsilon=0.1), normal(m.rng, CHANNELS, CHANNELS))
+    )
     scores = m.MatMul(queries, m.Transpose(m.Tanh(tokens), perm=[0, 2, 1]))
     if m.rng.random() < 0.5:
         scores = m.Add(scores, m.Trilu(m.Expand(-1e9, m.Shape(scores, start=1)), 1))

@@ -63,8 +63,8 @@ def test_a_random_model_has_a_program_for_each_case_and_none_for_each_shape(rng)
 
 DECODER = """
     (float[b, t, 8] x, float[b, 2, past, 4] keys, float[b, 2, past, 4] values, bool[b, 1, 1, total] mask)
-    => (float[b, t, 8] y, float[b, 2, all, 4] new_keys, float[b, 2, all, 4] new_values) {
-        y, new_keys, new_values = Attention<is_causal = 1, q_num_heads = 2, kv_num_heads = 2>(x, x, x, mask, keys, values)
+    => (float[b, t, 8] y, float[b, 2, all, 4] keys2, float[b, 2, all, 4] values2) {
+        y, keys2, values2 = Attention<is_causal = 1, q_num_heads = 2, kv_num_heads = 2>(x, x, x, mask, keys, values)
     }"""
 
 

@@ -101,19 +101,30 @@ def layout(data):
         assert mk.MemoryDesc(VALUES.shape, "f32", tensor.layout) == tensor.desc
 
 
+def _write_network(requires, **extensions):
+    manifest = {**_MANIFEST, "requires": requires, "extensions": _MANIFEST["extensions"] | extensions}
+    FILE.write_bytes(sealed({**NETWORK_HEADER, "__metadata__": {"mkldnn_py": manifest}}, NETWORK_DATA))
+
+
 def network(data):
-    FILE.write_bytes(
-        sealed(
-            {**NETWORK_HEADER, "__metadata__": {"mkldnn_py": {**_MANIFEST, "extensions": {"network": parsed(data)}}}},
-            NETWORK_DATA,
-        )
-    )
+    _write_network(["network"], network=parsed(data))
     with contextlib.suppress(mk.Error):
         json.dumps(inspection.describe(mk.load(FILE, mmap=False), fit=True))
         loaded = mk.Network(FILE)
         steps = loaded.explain(*NETWORK_INPUTS)
         str(steps)
         if max((math.prod(step.shape) for step in steps), default=0) < 10**6:
+            loaded(*NETWORK_INPUTS)
+
+
+def program(data):
+    _write_network(["network", "program"], program=parsed(data))
+    with contextlib.suppress(mk.Error):
+        loaded = mk.Network(FILE)
+        str(loaded.explain(*NETWORK_INPUTS))
+        case, values, _ = loaded._programs.sized_for(list(NETWORK_INPUTS))
+        sizes = [values[size] for call in case.notes.calls if call.label != "attention" for size in call.sizes]
+        if max(sizes, default=0) < 10**5:  # or else it may rightly take long
             loaded(*NETWORK_INPUTS)
 
 
@@ -165,6 +176,7 @@ JSON_SEEDS = {
     record: json.loads(json.dumps(RECORD)),
     plan: PLAN,
     network: _MANIFEST["extensions"]["network"],
+    program: _MANIFEST["extensions"]["program"],
 }
 SEEDS = {target: [json.dumps(seed).encode()] for target, seed in JSON_SEEDS.items()}
 SEEDS[artifact].append(ARTIFACT)
@@ -199,6 +211,8 @@ NASTY = [
 
 def mutated(value, rng):
     """Return a copy of JSON values with one of them replaced, removed or repeated."""
+    if type(value) is int and rng.random() < 0.5:
+        return max(value + int(rng.integers(-9, 10)), -1)
     if not isinstance(value, (dict, list)) or not value or rng.random() < 0.05:
         return NASTY[rng.integers(len(NASTY))]
     copy = value.copy()

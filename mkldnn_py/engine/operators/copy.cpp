@@ -69,8 +69,9 @@ public:
 
     void resize(Sizes &sizes, Needs &needs) override {
         const int64_t beyond[] = {itemsize_, itemsize_};
-        Walk walk;
-        walk.read(sizes, {1, 1}, needs, beyond);
+        static const std::vector<int> kInBytes{1, 1};
+        Walk walk = parts_.empty() ? Walk() : std::move(parts_[0].outer);  // for its memory
+        walk.read(sizes, kInBytes, needs, beyond);
         parts_.clear();
         if (walk.count()) add_parts(std::move(walk), itemsize_, needs);
     }

@@ -30,7 +30,8 @@ protected:
             spans[array] = product({forms[array].rows - 1, row_strides_[array]}) +
                            product({forms[array].columns - 1, column_strides_[array]}) + 1;
         }
-        batch_.read(sizes, std::vector<int>(count, 4), needs, spans);
+        itemsizes_.assign(count, 4);
+        batch_.read(sizes, itemsizes_, needs, spans);
         matrices_ = batch_.count();
         rows_ = forms[kResult].rows;
         require(matrices_ && product({matrices_, rows_, forms[kResult].columns, 4}) <= needs.arguments[kResult].bytes,
@@ -95,6 +96,7 @@ protected:
 
     const Kernels &kernels_;
     Walk batch_;
+    std::vector<int> itemsizes_;
     int64_t row_strides_[kMostLoopArrays], column_strides_[kMostLoopArrays];
     int64_t matrices_, rows_, depth_, columns_, tiles_, row_blocks_, totals_at_;
 };
@@ -132,8 +134,8 @@ public:
                 kernels_.pack(right, depth_, columns, task.own(panels_at_));
             packed = right;
             packed_columns = columns;
-            multiply(task, matrix_of(task, at, kLeft, rows.first), {task.own(panels_at_), depth_}, {rows.size(), columns}, depth_,
-                     result_of(task, at, rows.first, column), row_strides_[kResult]);
+            multiply(task, matrix_of(task, at, kLeft, rows.first), {task.own(panels_at_), depth_},
+                     {rows.size(), columns}, depth_, result_of(task, at, rows.first, column), row_strides_[kResult]);
         }
     }
 

@@ -77,7 +77,8 @@ private:
     }
 
     void list_taps(int64_t position, int64_t *positions, float *weights) const {
-        const double centre = changes_nothing_ ? double(position) : centre_of(double(position)), first = first_tap(centre);
+        const double centre = changes_nothing_ ? double(position) : centre_of(double(position)),
+                     first = first_tap(centre);
         double total = 0;
         for (int64_t tap = 0; (excludes_outside_ || antialiases_) && tap < taps_; ++tap)
             total += weight_of(first + tap, centre);
