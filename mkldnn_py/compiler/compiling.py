@@ -113,7 +113,7 @@ def compile_network(
         stored.checked(json.loads(json.dumps(extensions[NETWORK])), blueprint.constants)
     except (ValueError, TypeError) as error:
         raise SourceError(f"the model cannot be stored as a network: {error}") from None
-    requires = (NETWORK, CONDITIONS) if blueprint.conditions else (NETWORK,)
+    requires: tuple[str, ...] = (NETWORK, CONDITIONS) if blueprint.conditions else (NETWORK,)
     if program := _program(blueprint, tensors):
         extensions[PROGRAM], requires = program[0], (*requires, PROGRAM)
         tensors[PROGRAM_CONSTANTS] = writer.pending_value(PROGRAM_CONSTANTS, program[1])

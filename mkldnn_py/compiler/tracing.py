@@ -11,7 +11,7 @@ from mkldnn_py.compiler.formulas import Formulas
 from mkldnn_py.compiler.listing import Listing
 from mkldnn_py.compiler.listing_writer import ListingWriter
 from mkldnn_py.compiler.lowering.graph import lower
-from mkldnn_py.compiler.passes import attention, identities, norms, post_ops, scales, softmax
+from mkldnn_py.compiler.passes import attention, identities, masks, norms, post_ops, scales, softmax
 from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.compiler.programs import Programs
 from mkldnn_py.errors import ArgumentError
@@ -28,7 +28,15 @@ from mkldnn_py.values.sizes import example_of, simplest
 
 _MOST_FREE = 1 << 40  # a larger size, or setting, is a case of its own
 _TRIAL_SIZES = ((2, 64), (2, 224), (2, 8), (2, 16000), (1, 1))  # for a free first axis, and for any other
-_RULES = (identities.drop, scales.recognise, norms.recognise, softmax.recognise, attention.recognise, post_ops.fuse)
+_RULES = (
+    identities.drop,
+    scales.recognise,
+    norms.recognise,
+    softmax.recognise,
+    attention.recognise,
+    masks.to_band,
+    post_ops.fuse,
+)
 _NOT_TRACED = (*MISTAKES, RecursionError)
 
 

@@ -49,7 +49,7 @@ cdef class Case:
 
     cdef list new_results(self, engine.Frame* frame):
         cdef cnp.npy_intp[64] dims
-        cdef size_t index, axis
+        cdef size_t index
         cdef double total = frame.extent(engine.kWorkspace).bytes
         cdef memory.Block block
         for index in range(self.shapes.size()):

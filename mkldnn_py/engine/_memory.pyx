@@ -70,7 +70,7 @@ cdef Block take_workspace(size_t size):
 
 
 cdef int give_back(Block workspace, size_t used) except -1:
-    """Keep a workspace whose pages the allocator would not keep, as fresh ones are slow, for as long as it is needed."""
+    """Keep a workspace whose pages the allocator would not keep, as fresh ones are slow, while it is needed."""
     global calls_left, needed_until
     if workspace.size > LARGEST_REUSED:
         idle_workspaces.append(workspace)

@@ -1,11 +1,10 @@
 """What each operator of the engine takes: its settings, its sizes, and then its arguments in their order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkldnn_py.engine._program import Foreign
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.views import View
 
@@ -15,13 +14,13 @@ WHOLE_BAND = (-(1 << 48), 1 << 48)
 class Call(NamedTuple):
     """An operator, with all that it needs beside its arguments."""
 
-    operator: str | Foreign | Callable[..., None]
+    operator: Any  # its name, a `Foreign`, or a function for the host
     settings: Sequence[str | float] = ()
     sizes: Shape = ()
     label: str = ""  # what `explain` calls it, if not by the operator's name
 
 
-def on_host(function: Callable[..., None], nbytes: Shape, written: int, label: str, numbers: Shape = ()) -> Call:
+def on_host(function: object, nbytes: Shape, written: int, label: str, numbers: Shape = ()) -> Call:
     """Call a function with the thread count, an array of so many bytes for each argument, and then the `numbers`.
 
     It may write the first few arrays.
@@ -143,10 +142,12 @@ def attention(
     zeroes_masked_rows: int = 0,
     zeroes_nan_rows: int = 0,
     band: Shape = WHOLE_BAND,
+    spreads_masked_rows: bool = False,
 ) -> Call:
     """``softmax(scale * queries @ keys + mask) @ values``. It takes the result, and then those. A mask is optional.
 
     Query i sees the keys from ``i + band[0]`` to before ``i + band[1]``, and gives zeros if there are none.
+    If it `spreads_masked_rows`, one whose mask has no 0 in that band attends to all keys alike.
     """
-    settings = scale, mask_replaces, zeroes_masked_rows, zeroes_nan_rows, len(views) == 5
+    settings = scale, mask_replaces, zeroes_masked_rows, zeroes_nan_rows, len(views) == 5, spreads_masked_rows
     return Call("attention", settings, (*views[1].shape[-2:], *views[3].shape[-2:], *band, *_matrices(views)))

@@ -178,7 +178,8 @@ class Algebra:
 
     def reads(self, number: int, other: int) -> bool:
         """Tell whether an atom is a function of another."""
-        seen, pending = set(), [number]
+        seen: set[int] = set()
+        pending = [number]
         while pending:
             found = {inner for x in self.atoms[pending.pop()].operands for inner in atoms_in(x) if inner >= other}
             pending += found - seen

@@ -203,7 +203,8 @@ def same(a: Any, b: Any) -> bool:
         return True
     if not isinstance(a, Size) and not isinstance(b, Size):
         return bool(a == b)
-    return example_of(a) == example_of(b) and (a if isinstance(a, Size) else b).trace.bounds(a - b) == (0, 0)
+    trace = (a if isinstance(a, Size) else b).trace
+    return bool(example_of(a) == example_of(b) and trace.bounds(a - b) == (0, 0))
 
 
 def same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:

@@ -171,6 +171,32 @@ def test_a_band_of_attention_needs_no_mask(rng, left, right, is_causal):
     assert ([step.kernel for step in network.explain(a, b)], programs(network)) == (["attention"], 1)
 
 
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo("f4").min])
+@pytest.mark.parametrize("comparison", ["LessOrEqual", "Less", "GreaterOrEqual", "Greater", "Trilu"])
+def test_a_causal_mask_that_is_written_out_is_never_built(rng, comparison, hidden):
+    m = Model()
+    queries, keys = m.input(normal(rng, 2, 3, 8), ["b", "q", 8]), m.input(normal(rng, 2, 5, 8), ["b", "k", 8])
+    padding = m.input(np.ones((2, 1, 5), bool), ["b", 1, "k"])
+    count, total = (m.Gather(m.Shape(x), 1) for x in (queries, keys))
+    rows, columns = m.Unsqueeze(m.Add(m.Range(0, count, 1), m.Sub(total, count)), [1]), m.Range(0, total, 1)
+    scores = m.MatMul(queries, m.Transpose(keys, perm=[0, 2, 1]))
+    if comparison == "Trilu":
+        causal = m.Trilu(m.Expand(True, m.Shape(scores, start=1)), m.Sub(total, count), upper=0)
+    else:
+        bound = rows if "Equal" in comparison else m.Add(rows, 1)
+        causal = m.node(comparison, *(columns, bound)[:: 1 if "Less" in comparison else -1])
+    in_window = m.Greater(columns, m.Sub(rows, 40))
+    mask = m.Where(m.Expand(m.And(m.And(causal, in_window), padding), m.Shape(scores)), 0.0, np.float32(hidden))
+    network = compiled(model := m.proto(m.MatMul(m.Softmax(m.Add(scores, mask), axis=-1), keys)))
+    for count, total in [(1, 1), (1, 70), (60, 60), (33, 90), (5, 3)]:
+        is_token = np.arange(total) >= np.reshape([0, total // 2], (2, 1, 1))  # the second is padded on the left
+        feed = {"x0": normal(rng, 2, count, 8), "x1": normal(rng, 2, total, 8), "x2": is_token}
+        with np.errstate(invalid="ignore"):
+            assert_near(network(**feed), ReferenceEvaluator(model).run(None, feed)[0])
+        if 1 < count <= total:
+            assert (count, total) not in [step.shape[-2:] for step in network.explain(**feed)]
+
+
 @not_sanitized
 @pytest.mark.parametrize("afterwards", ["for _ in range(400): network(small)", "time.sleep(3)"])
 def test_the_pages_of_a_huge_call_go_back(tmp_path, afterwards):

@@ -3,6 +3,7 @@
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from mkldnn_py.ir.inference import Values
 from mkldnn_py.ir.model import Blueprint, Node, count_readers, needed, pruned
@@ -90,6 +91,13 @@ class Rewriter:
         self.values.learn(name := self.new_name(like), value)
         return name
 
+    def make(self, nodes: list[Node], origin: Node, op: str, *inputs: str, **attributes: Any) -> str:
+        """Return the result of a new node, whose inputs have forms. Append it to `nodes`, unless it is folded."""
+        node = Node(op, origin.name, inputs, (self.new_name(origin.outputs[0]),), attributes)
+        if not self.values.infer(node):
+            nodes.append(node)
+        return node.outputs[0]
+
     def derived(self, name: str, how: str, make: Callable[[Array], Array]) -> str:
         """Return the name of what `make` gives for a constant, which all that ask for it in this way share."""
         if (name, how) not in self._derived:
@@ -108,7 +116,7 @@ def rewriter_for(blueprint: Blueprint) -> Rewriter:
 
 def rewritten(blueprint: Blueprint, rewriter: Rewriter) -> Blueprint:
     """Return a network as the rules have left its `rewriter`."""
-    constants = rewriter.values.known | rewriter.values.packed
+    constants: Any = rewriter.values.known | rewriter.values.packed
     return pruned(blueprint._replace(nodes=rewriter.nodes, results=rewriter.results, constants=constants))
 
 

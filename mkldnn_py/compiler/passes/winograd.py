@@ -7,7 +7,7 @@ import numpy as np
 
 from mkldnn_py.compiler.passes.exactness import exact_values
 from mkldnn_py.ir.model import Blueprint, Node
-from mkldnn_py.ir.ops.operation import F32
+from mkldnn_py.ir.ops.operation import F32, Formed
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import winograd
 from mkldnn_py.values.dtypes import Array, Shape
@@ -46,7 +46,7 @@ def _bears_rounding(weight: Array | Tensor) -> bool:
     return not (are_whole or are_alike)
 
 
-def choose(blueprint: Blueprint, forms: Mapping[str, Array]) -> Sides:
+def choose(blueprint: Blueprint, forms: Mapping[str, Formed]) -> Sides:
     """Return the side that suits each weight whose readers could all take it transformed, at the usual sizes."""
     results: dict[str, list[Shape]] = {}
     others, exact = set(blueprint.results), exact_values(blueprint.nodes, blueprint.constants)

@@ -149,7 +149,8 @@ public:
     Attention(const Kernels &kernels, Settings &settings)
         : Product(kernels),
           options_{settings.number(), settings.flag(), settings.flag(), settings.flag()},
-          has_mask_(settings.flag()) {}
+          has_mask_(settings.flag()),
+          spreads_masked_rows_(settings.flag()) {}
 
     void resize(Sizes &sizes, Needs &needs) override {
         const int64_t rows = sizes.next();
@@ -203,12 +204,22 @@ private:
         return {std::clamp<int64_t>(row + band_.first, 0, columns_), std::clamp<int64_t>(row + band_.end, 0, columns_)};
     }
 
+    bool is_spread_row(const Task &task, const At &at, int64_t row) const {
+        if (!spreads_masked_rows_ || !has_mask_) return false;
+        const Range seen = seen_by(row);
+        const float *mask = matrix_of(task, at, kMask, row).start;
+        return std::find(mask + seen.first, mask + seen.end, 0.f) == mask + seen.end;
+    }
+
     void attend(const Task &task, const At &at, Range rows, const float *panels) const {
         float *const scores = task.own(scores_at_);
         float *const result = result_of(task, at, rows.first);
+        bool is_spread[kMostRows];
+        for (int64_t row = 0; row < rows.size(); ++row) is_spread[row] = is_spread_row(task, at, rows.first + row);
+        const bool needs_all = std::count(is_spread, is_spread + rows.size(), true);
         // The columns that any of the rows sees, from the start of a panel on. There is at least one.
-        const int64_t first = std::min(seen_by(rows.first).first, columns_ - 1) / kPanel * kPanel;
-        const int64_t count = std::max<int64_t>(seen_by(rows.end - 1).end - first, 1);
+        const int64_t first = needs_all ? 0 : std::min(seen_by(rows.first).first, columns_ - 1) / kPanel * kPanel;
+        const int64_t count = needs_all ? columns_ : std::max<int64_t>(seen_by(rows.end - 1).end - first, 1);
         float factors[kMostRows];
         multiply(task, matrix_of(task, at, kLeft, rows.first), {panels + first * depth_, depth_}, {rows.size(), count},
                  depth_, scores, scores_stride_);
@@ -216,6 +227,11 @@ private:
             const Range seen = seen_by(rows.first + row);
             const float *mask = has_mask_ ? matrix_of(task, at, kMask, rows.first + row, seen.first).start : nullptr;
             float *const own = scores + row * scores_stride_;
+            if (is_spread[row]) {
+                std::fill(own, own + count, 1.f);
+                factors[row] = 1.f / float(count);
+                continue;
+            }
             const int64_t start = seen.size() ? seen.first - first : 0;
             factors[row] = seen.size() ? kernels_.to_probabilities(options_, own + start, seen.size(), mask) : 0;
             std::fill(own, own + start, 0.f);
@@ -229,7 +245,7 @@ private:
     }
 
     const AttentionOptions options_;
-    const bool has_mask_;
+    const bool has_mask_, spreads_masked_rows_;
     bool shares_panels_;
     Range band_;     // the columns that the first row sees; it moves along by one for each row
     int64_t width_;  // of the values

@@ -51,7 +51,7 @@ def _simplest(scale: np.float32) -> Fraction:
     return simple if np.float32(float(simple)) == scale else Fraction(float(scale))
 
 
-def _scaled(size: int, scale: Fraction) -> int:
+def _scaled(size: int, scale: Fraction) -> Any:
     """Return a size times a scale, as float32 rounds that."""
     is_exact = scale.denominator.bit_count() == 1 and size * scale.numerator < EXACT_IN_FLOAT32
     if is_exact or size >= EXACT_IN_FLOAT32:
