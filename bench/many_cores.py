@@ -29,7 +29,7 @@ def timed_steps(folder: str, threads: int, runs: int = 7) -> list[list[Phase]]:
     """Return the phases of each step, with the least time that each item took."""
     network, feed = mk.Network(f"{folder}/model.net", threads=threads), np.load(f"{folder}/inputs.npz")
     inputs = [feed[port.name] for port in network.inputs]
-    steps = _least([network._programs.seconds(inputs, by_items=True) for _ in range(runs)])
+    steps = _least([network._programs.item_seconds(inputs) for _ in range(runs)])
     return [[phase for call in step for phase in call] for step in steps]
 
 

@@ -22,6 +22,7 @@ class OutOfRangeError(ArgumentError, IndexError):
     """An index that a network computed, or was given, lies outside its axis."""
 
     step: int | None = None  # of the program that met it
+    indices: str | None = None  # the value that held it
 
 
 class ArgumentTypeError(Error, TypeError):

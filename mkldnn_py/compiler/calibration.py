@@ -12,7 +12,7 @@ import numpy as np
 from mkldnn_py.compiler import narrowing
 from mkldnn_py.compiler.narrowing import Ranges, Recipe
 from mkldnn_py.compiler.samples import Feed
-from mkldnn_py.compiler.tracing import programs_of
+from mkldnn_py.compiler.stages import runner_of
 from mkldnn_py.compiler.weights import pending_constants
 from mkldnn_py.errors import ArgumentError, import_extra
 from mkldnn_py.ir.model import Blueprint
@@ -50,7 +50,7 @@ class _Trials:
                 key = id(constants[name]), each.record.role
                 made = self._packed[key] if key in self._packed else each.make()
                 constants[name] = self._packed.setdefault(key, made) if key[0] in self._lasting else made
-        programs = programs_of(blueprint._replace(constants=constants))
+        programs = runner_of(blueprint._replace(constants=constants))
         for feed in feeds:
             yield programs.run(list(map(contiguous, feed.values())))
 

@@ -13,7 +13,7 @@ from mkldnn_py.checkpoints.sources.sniff import identify
 from mkldnn_py.compiler import listing, narrowing, tracing, weights
 from mkldnn_py.compiler.calibration import calibrate
 from mkldnn_py.compiler.network_report import NetworkReport, report_on
-from mkldnn_py.compiler.opened import FilePrograms, NetworkFile
+from mkldnn_py.compiler.opened import NetworkFile
 from mkldnn_py.compiler.passes import winograd as winograd_pass
 from mkldnn_py.compiler.passes.simplifying import simplified
 from mkldnn_py.compiler.samples import read_samples
@@ -28,7 +28,7 @@ from mkldnn_py.ir.stored_ports import PROGRAM_CONSTANTS
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.record import CONDITIONS, NETWORK, PROGRAM
+from mkldnn_py.values.record import CONDITIONS, NETWORK, PROGRAM, STAGES
 
 _RECIPE = "narrowing"  # the extension that holds it
 
@@ -114,6 +114,8 @@ def compile_network(
     except (ValueError, TypeError) as error:
         raise SourceError(f"the model cannot be stored as a network: {error}") from None
     requires: tuple[str, ...] = (NETWORK, CONDITIONS) if blueprint.conditions else (NETWORK,)
+    if checks.needs_stages(blueprint):
+        requires += (STAGES,)
     if program := _program(blueprint, tensors):
         extensions[PROGRAM], requires = program[0], (*requires, PROGRAM)
         tensors[PROGRAM_CONSTANTS] = writer.pending_value(PROGRAM_CONSTANTS, program[1])
@@ -164,7 +166,7 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
     opened.verify()
     if is_network := stored_ports.holds_network(opened):
         stored.read(opened)
-        FilePrograms(NetworkFile(opened), 1)
+        NetworkFile(opened).runner(1, None)
     if against is not None and (fault := (_difference if is_network else unpacker.difference)(opened, against)):
         raise ArtifactError(f"{opened.path}: {fault}")
     return len(stored_ports.constant_names(opened))
@@ -266,7 +268,7 @@ def _usual_forms(blueprint: Blueprint) -> dict[str, Formed] | None:
         if port.shape and all(isinstance(size, int) for size in port.shape[1:])
     }
     shapes |= blueprint.expected
-    if any(port.name not in shapes for port in blueprint.inputs) or checks.deciding_inputs(blueprint)[0]:
+    if any(port.name not in shapes for port in blueprint.inputs):
         return None
     try:
         return tracing.forms_for(

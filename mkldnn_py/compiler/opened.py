@@ -1,20 +1,23 @@
 """The programs of a compiled file. The compiler is loaded only if the file's own program does not do."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mkldnn_py.artifact.reader import Artifact, parts
 from mkldnn_py.compiler import listing
 from mkldnn_py.compiler.listing import Listing
-from mkldnn_py.compiler.programs import Programs
+from mkldnn_py.compiler.programs import Programs, check_for_lost_nan, saying_shapes
 from mkldnn_py.engine._cases import Case
-from mkldnn_py.errors import ArgumentError, OutOfRangeError
+from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir import stored_ports
 from mkldnn_py.ir.model import Blueprint, check_shapes, needed
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.record import PROGRAM
+from mkldnn_py.values.record import PROGRAM, STAGES
+
+if TYPE_CHECKING:
+    from mkldnn_py.compiler.stages import Stages
 
 
 class NetworkFile:
@@ -24,6 +27,7 @@ class NetworkFile:
         self.artifact = artifact
         with stored_ports.reading(artifact) as data:
             self.inputs, self.outputs = stored_ports.ports_from_json(data)
+            self.defaults = stored_ports.defaults_from_json(data, self.inputs)
 
     @functools.cached_property
     def blueprint(self) -> Blueprint:
@@ -37,7 +41,7 @@ class NetworkFile:
         """The inputs whose values decide shapes."""
         from mkldnn_py.ir import checks
 
-        return checks.deciding_inputs(self.blueprint)[0]
+        return checks.settings_of(self.blueprint)
 
     def bytes_of(self, name: str) -> Array:
         """Return a tensor's bytes, in place."""
@@ -52,14 +56,24 @@ class NetworkFile:
         shapes = {port.name: x.shape for port, x in zip(self.inputs, arrays, strict=True)}
         check_shapes(self.inputs, shapes)
         conditions.require_all(self.blueprint.conditions, self.inputs, list(shapes.values()))
-        try:
+        with saying_shapes(shapes):
             return tracing.listing_for(self.blueprint, arrays, self.settings)
-        except ArgumentError as error:
-            listed = ", ".join(f"{name!r} of shape {list(shape)}" for name, shape in shapes.items())
-            raise type(error)(f"Network: it cannot run on {listed}: {error}") from None
+
+    def runner(self, threads: int, seed: int | None) -> "Programs | Stages":
+        """Return what runs it."""
+        if STAGES not in parts(self.artifact)[1].requires:
+            return _FilePrograms(self, threads)
+        from mkldnn_py.compiler.stages import Stages
+
+        return Stages(self.blueprint, self.bytes_of, threads, seed)
+
+    def inputs_behind(self, name: str) -> list[str]:
+        """Return the inputs that a value depends on."""
+        read = {name, *(each for node in needed(self.blueprint.nodes, [name]) for each in node.inputs)}
+        return [port.name for port in self.inputs if port.name in read]
 
 
-class FilePrograms(Programs):
+class _FilePrograms(Programs):
     """The first is the one that the file holds, or that this release would have stored in it."""
 
     def __init__(self, file: NetworkFile, threads: int) -> None:
@@ -87,23 +101,5 @@ class FilePrograms(Programs):
 
     def check_nan(self, case: Case, arrays: list[Array], results: list[Array]) -> None:
         """Raise if an input holds a NaN that no output shows."""
-        if case.notes.looks_for_nan:
-            return
-        for port, x in zip(self._file.inputs, arrays, strict=True):
-            if _has_nan(x) and not any(map(_has_nan, results)):
-                raise ArgumentError(f"Network: input {port.name!r} holds NaN, which no output would show")
-
-    def blame(self, error: OutOfRangeError, arrays: list[Array]) -> str:
-        """Say which step met an index that is out of range, and where that came from."""
-        case, values, _ = self.sized_for(arrays)
-        step: Any = [step for step in case.notes.steps for _ in step.calls][error.step or 0]
-        message = str(error) if str(error).startswith(f"{step.op} node") else f"{step.op} node {step.name!r}: {error}"
-        for length in map(values.__getitem__, step.index_limit):
-            message += f": it must be from {-length:,} to {length - 1:,}"
-        read = {name for node in needed(self._file.blueprint.nodes, [step.indices]) for name in node.inputs}
-        names = [repr(port.name) for port in self._file.inputs if port.name in read or port.name == step.indices]
-        return f"{message}; the indices come from input {' and '.join(names)}" if names else message
-
-
-def _has_nan(x: Array) -> bool:
-    return x.dtype.kind not in "biu" and bool(np.isnan(x).any())
+        if not case.notes.looks_for_nan:
+            check_for_lost_nan(self._file.inputs, arrays, results, ())

@@ -1,20 +1,37 @@
 """`Programs`: those of one network. There is one for each case that its calls have met, and none for each shape."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mkldnn_py.compiler.listing import ListedCall, Listing
+from mkldnn_py.compiler.listing import NUMPY, ListedCall, ListedStep, Listing
 from mkldnn_py.engine import Program, Stopwatch
 from mkldnn_py.engine._cases import Case, Cases
 from mkldnn_py.engine.calls import Call
-from mkldnn_py.errors import ArgumentError
+from mkldnn_py.errors import ArgumentError, OutOfRangeError
+from mkldnn_py.ir.model import Node, Port
 from mkldnn_py.values import limits
-from mkldnn_py.values.dtypes import Array
+from mkldnn_py.values.dtypes import Array, Shape
 
 _T = TypeVar("_T")
+
+
+class Timing(NamedTuple):
+    """A step at the sizes of one call."""
+
+    step: ListedStep
+    kernel: str
+    shape: Shape
+    seconds: float
+
+    @classmethod
+    def between(cls, node: Node, shape: Shape, seconds: float) -> "Timing":
+        """Return one for a node that runs between programs."""
+        step = ListedStep(node.name, node.op, "row-major", "row-major", (), (), "", (), ())
+        return cls(step, "suppress" if node.op == "NonMaxSuppression" else NUMPY, shape, seconds)
 
 
 class Programs(Cases):
@@ -66,10 +83,67 @@ class Programs(Cases):
     def check_nan(self, case: Case, arrays: list[Array], results: list[Array]) -> None:
         """Let NaN be what the model makes of it."""
 
-    def seconds(self, arrays: list[Array], *, by_items: bool = False) -> list[list[Any]]:
-        """Run, and return what a `Stopwatch` notes for each call of each step."""
-        self.run(arrays, watch := Stopwatch(by_items))
+    def trim(self) -> None:
+        """Drop the programs that can be made again, but for the first."""
+        self.cases = self.cases[:1]
+
+    def timings(self, arrays: list[Array], *, runs: bool) -> list[Timing]:
+        """Return each step for these inputs, with its time if it `runs`."""
+        watch = Stopwatch()
+        if runs:
+            self.run(arrays, watch)
+        case, values, variants = self.sized_for(arrays)
+        steps = zip(case.notes.steps, by_steps(case.notes, variants), by_steps(case.notes, watch.seconds), strict=True)
+        return [
+            Timing(
+                step,
+                " + ".join(dict.fromkeys(call.label + variant for call, variant in zip(step.calls, own, strict=True))),
+                tuple(values[size] for size in step.shape),
+                sum(seconds),
+            )
+            for step, own, seconds in steps
+        ]
+
+    def item_seconds(self, arrays: list[Array]) -> list[list[Any]]:
+        """Run, and return what a `Stopwatch` that times items notes for each call of each step."""
+        self.run(arrays, watch := Stopwatch(True))
         return by_steps(self.sized_for(arrays)[0].notes, watch.seconds)
+
+    def blamed(self, error: OutOfRangeError, arrays: list[Array]) -> OutOfRangeError:
+        """Return an error that names the step which met an index out of range, and has the name of its `indices`."""
+        if error.step is None:
+            return error
+        case, values, _ = self.sized_for(arrays)
+        step = [step for step in case.notes.steps for _ in step.calls][error.step]
+        message = str(error) if str(error).startswith(f"{step.op} node") else f"{step.op} node {step.name!r}: {error}"
+        for length in map(values.__getitem__, step.index_limit):
+            message += f": it must be from {-length:,} to {length - 1:,}"
+        blamed = OutOfRangeError(message)
+        blamed.indices = step.indices
+        return blamed
+
+
+@contextlib.contextmanager
+def saying_shapes(shapes: Mapping[str, Shape]) -> Iterator[None]:
+    """Add the shapes of a network's inputs to what is wrong with them."""
+    try:
+        yield
+    except ArgumentError as error:
+        if getattr(error, "indices", None) is not None:
+            raise
+        listed = ", ".join(f"{name!r} of shape {list(shape)}" for name, shape in shapes.items())
+        raise type(error)(f"Network: it cannot run on {listed}: {error}") from None
+
+
+def check_for_lost_nan(ports: Sequence[Port], arrays: list[Array], results: list[Array], cases: Iterable[Case]) -> None:
+    """Raise if an input holds a NaN that no output shows, unless the model deals with NaN itself."""
+    lost = next((port for port, x in zip(ports, arrays, strict=True) if _has_nan(x)), None)
+    if lost and not any(case.notes.looks_for_nan for case in cases) and not any(map(_has_nan, results)):
+        raise ArgumentError(f"Network: input {lost.name!r} holds NaN, which no output would show")
+
+
+def _has_nan(x: Array) -> bool:
+    return x.dtype.kind not in "biu" and bool(np.isnan(x).any())
 
 
 def by_steps(listing: Listing, for_each_call: Sequence[_T]) -> list[list[_T]]:

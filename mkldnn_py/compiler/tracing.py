@@ -1,6 +1,7 @@
 """Make a network's program from one example of its inputs. It is right for all sizes that meet its conditions."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir import checks, conditions, symbolic
 from mkldnn_py.ir.inference import Values, infer_all
 from mkldnn_py.ir.model import Blueprint, Port, check_shapes
-from mkldnn_py.ir.ops.operation import MISTAKES, Form, Formed
+from mkldnn_py.ir.ops.operation import F32, MISTAKES, Form, Formed
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor, stored_bytes
 from mkldnn_py.values import limits
@@ -42,14 +43,15 @@ _NOT_TRACED = (*MISTAKES, RecursionError)
 
 def programs_of(blueprint: Blueprint) -> Programs:
     """Return what runs a network that lies in memory, with its weights packed."""
-    settings = checks.deciding_inputs(blueprint)[0]
+    settings, inputs = checks.settings_of(blueprint), {port.name: port.dtype for port in blueprint.inputs}
+    make = functools.partial(listing_for, blueprint, settings=settings)
+    return Programs(inputs, settings, make, functools.partial(bytes_in, blueprint))
 
-    def bytes_of(name: str) -> Array:
-        x = blueprint.constants[name]
-        return stored_bytes(x) if isinstance(x, Tensor) else contiguous(x)
 
-    inputs = {port.name: port.dtype for port in blueprint.inputs}
-    return Programs(inputs, settings, lambda arrays: listing_for(blueprint, arrays, settings), bytes_of)
+def bytes_in(blueprint: Blueprint, name: str) -> Array:
+    """Return one of its constants as a program reads it."""
+    x = blueprint.constants[name]
+    return stored_bytes(x) if isinstance(x, Tensor) else contiguous(x)
 
 
 def listing_for(blueprint: Blueprint, inputs: Sequence[Formed], settings: Collection[str]) -> Listing:
@@ -67,7 +69,7 @@ def listing_for(blueprint: Blueprint, inputs: Sequence[Formed], settings: Collec
 
 def usual_listing(blueprint: Blueprint) -> Listing | None:
     """Return a program for the usual shapes, or for any that the network takes, if such can be found."""
-    if not checks.deciding_inputs(blueprint)[0]:
+    if not checks.settings_of(blueprint) and not checks.needs_stages(blueprint):
         for inputs in _examples(blueprint):
             with contextlib.suppress(*_NOT_TRACED):
                 return _listing(blueprint, inputs, (), frees_sizes=True)
@@ -75,10 +77,16 @@ def usual_listing(blueprint: Blueprint) -> Listing | None:
 
 
 def forms_for(blueprint: Blueprint, inputs: Mapping[str, Form]) -> dict[str, Formed]:
-    """Return the form of each value, for inputs of these forms."""
+    """Return the form of each value that follows from those of the inputs."""
     values = Values(blueprint)
     values.forms.update(inputs)
-    infer_all(blueprint, values)
+    if not checks.needs_stages(blueprint) and not checks.settings_of(blueprint):
+        infer_all(blueprint, values)
+        return values.forms
+    for node in blueprint.nodes:
+        if all(name in values.forms for name in node.inputs if name):
+            with contextlib.suppress(ArgumentError):
+                values.infer(node)
     return values.forms
 
 
@@ -121,6 +129,9 @@ class _Given:
         bits = x.reshape(-1).view(f"i{x.itemsize}").tolist()
         if x.dtype.kind == "i" and x.itemsize >= 4:
             return symbolic.value_of([self._free(element, -_MOST_FREE) for element in bits], x.shape, x.dtype)
+        if x.dtype == F32 and np.isfinite(x).all() and self._frees_sizes:
+            given = [self._trace.given(next(self._positions), element) for element in bits]
+            return symbolic.value_of([self._trace.apply("of float32", each) for each in given], x.shape, x.dtype)
         for element in bits:
             self._fixed(element)
         return x.copy()
@@ -128,7 +139,7 @@ class _Given:
     def _size(self, declared: int | str | None, size: int) -> Any:
         if isinstance(declared, int):
             return self._fixed(size)
-        free = self._free(size, 1)
+        free = self._free(size, 2 if declared is None else 1)  # where nothing is declared, most sizes of 1 stay so
         first = free if declared is None else self._named.setdefault(declared, free)
         return first if first == free else free
 

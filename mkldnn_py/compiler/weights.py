@@ -17,7 +17,7 @@ from mkldnn_py.values.dtypes import Array, to_data_type
 from mkldnn_py.values.record import Record
 from mkldnn_py.values.role import Role
 
-_LAYERS = ("Conv", "ConvTranspose", "Linear", "ConvSums", "LinearSums")
+_LAYERS = ("Conv", "ConvTranspose", "Linear", "ConvSums", "LinearSums", "Recur")
 
 
 def _role_of(node: Node, weight: Any) -> Role | None:

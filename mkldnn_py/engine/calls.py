@@ -78,6 +78,31 @@ def quantize_by_range(count: int) -> Call:
     return Call("quantize by range", (), (count,))
 
 
+def suppress(count: int, most: int, overlap: float) -> Call:
+    """Keep the boxes that overlap no earlier one that is kept, up to `most` of a group.
+
+    It takes their corners, and their groups as int64 in order. It gives a truth for each.
+    """
+    return Call("suppress", (overlap,), (count, most))
+
+
+def recur(
+    sizes: Shape, cell: str, direction: str, clip: float, functions: Sequence[Any], given: Sequence[bool]
+) -> Call:
+    """A Recur of these steps, batch and size. `given` tells whether it has lengths, and whether an extra.
+
+    It takes the input, the weights in panels, int64 lengths, the extra, the result, and both states, which it updates.
+    """
+    settings: tuple[Any, ...] = (
+        cell,
+        direction,
+        clip,
+        *given,
+        *[part for function in functions for part in function[:3]],
+    )
+    return Call("recur", settings, sizes, cell.split()[-1])
+
+
 # These see a dense array as an `extent` of (outer, length, inner), and take the source and then the result.
 
 

@@ -11,18 +11,24 @@ namespace {
 // clang-format off
 enum Function {
     kNumber, kGiven, kRequire, kAdd, kMultiply, kFloorDivide, kMin, kMax, kAtMost, kEqual,
-    kToReal, kToInteger, kRealAtMost, kRealEqual,
+    kToReal, kOfFloat32, kToInteger, kRealAtMost, kRealEqual,
     kRealAdd, kRealMultiply, kRealDivide, kPower, kRoot, kLog2, kFloor, kRound, kToFloat32,
 };
 constexpr const char *kNames[] = {
     "number", "given", "require", "+", "*", "//", "min", "max", "<=", "==",
-    "real", "integer", "real <=", "real ==",
+    "real", "of float32", "integer", "real <=", "real ==",
     "real +", "real *", "real /", "real **", "sqrt", "log2", "floor", "round", "float32",
 };
 // clang-format on
 
 double real_of(int64_t bits) {
     double real;
+    std::memcpy(&real, &bits, sizeof real);
+    return real;
+}
+
+float float_of(int32_t bits) {
+    float real;
     std::memcpy(&real, &bits, sizeof real);
     return real;
 }
@@ -92,6 +98,8 @@ bool apply(int function, int64_t a, int64_t b, int64_t &value) {
             return true;
         case kToReal:
             return store(double(a), value);
+        case kOfFloat32:
+            return store(float_of(int32_t(a)), value);
         default:
             return of_reals(function, real_of(a), real_of(b), value);
     }

@@ -11,7 +11,7 @@ operators = files(
   'operators/along_axis.cpp', 'operators/blocks.cpp', 'operators/convolution.cpp', 'operators/copy.cpp',
   'operators/elementwise.cpp', 'operators/layer.cpp', 'operators/lines.cpp', 'operators/narrow_convolution.cpp',
   'operators/numbers.cpp', 'operators/products.cpp', 'operators/resize.cpp', 'operators/subnormals.cpp',
-  'operators/walk.cpp', 'operators/winograd.cpp',
+  'operators/recur.cpp', 'operators/suppress.cpp', 'operators/walk.cpp', 'operators/winograd.cpp',
 )
 
 # The kernels are built once for each instruction set. Its header in isa/ turns its instructions on.

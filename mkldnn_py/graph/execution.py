@@ -175,7 +175,7 @@ def _bytes_of(tensor: LogicalTensor, value: Any) -> Array:
     return value.data
 
 
-class _Stage(NamedTuple):
+class _Scheduled(NamedTuple):
     partition: CompiledPartition
     run: _Run
     dead: set[int]  # the ids that nothing reads after it
@@ -194,10 +194,10 @@ class Executable:
         """Each partition as it runs, with the layouts that oneDNN chose."""
         return [step.partition for step in self._plan()[0]]
 
-    def _plan(self) -> tuple[list[_Stage], dict[int, LogicalTensor]]:
+    def _plan(self) -> tuple[list[_Scheduled], dict[int, LogicalTensor]]:
         """Return the steps for the current thread count, and the layout of each value."""
         key = ("graph", self._token, thread_count())
-        plan: tuple[list[_Stage], dict[int, LogicalTensor]] | None = cache.graphs.get(key)
+        plan: tuple[list[_Scheduled], dict[int, LogicalTensor]] | None = cache.graphs.get(key)
         if plan is not None:
             return plan
         parts = self.partitions
@@ -208,7 +208,7 @@ class Executable:
             ports = [layouts[x.id] for x in (*partition.inputs, *partition.outputs) if x.id in layouts]
             compiled = CompiledPartition(partition, ports)
             dead = {x.id for x in compiled.inputs if last_readers[x.id] is partition} - outer
-            steps.append(_Stage(compiled, _on_bytes(compiled, dead), dead))
+            steps.append(_Scheduled(compiled, _on_bytes(compiled, dead), dead))
             layouts |= {x.id: x for x in compiled.outputs}
         return self._share.put(key, (steps, layouts))
 

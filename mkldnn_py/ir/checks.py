@@ -56,24 +56,34 @@ def is_setting(port: Port) -> bool:
     return port.shape is not None and len(sizes) <= 1 and math.prod(sizes) <= limits.SETTING_ELEMENTS
 
 
-def deciding_inputs(blueprint: Blueprint) -> tuple[set[str], list[Node]]:
-    """Return the small inputs whose values decide shapes, and the nodes whose shapes other values would decide."""
-    settings = {port.name for port in blueprint.inputs if is_setting(port)}
-    from_data, refused = {port.name for port in blueprint.inputs} - settings, []
+def deciding(nodes: Sequence[Node]) -> set[str]:
+    """Return the values whose elements decide shapes."""
+    found: set[str] = set()
+    for node in reversed(nodes):
+        found.update(filter(None, map(node.input, OPS[node.op].shaping)))
+        if not found.isdisjoint(node.outputs):
+            found.update(read_for_values(node))
+    return found
+
+
+def settings_of(blueprint: Blueprint) -> set[str]:
+    """Return the small inputs whose values decide shapes."""
+    return {port.name for port in blueprint.inputs if is_setting(port)} & deciding(blueprint.nodes)
+
+
+def needs_stages(blueprint: Blueprint) -> bool:
+    """Tell whether a network takes more than one program for a call: it has loops, or sizes that follow from data."""
+    from_data = {port.name for port in blueprint.inputs if not is_setting(port)}
     for node in blueprint.nodes:
-        if any(node.input(position) in from_data for position in OPS[node.op].shaping):
-            refused.append(node)
-        if not from_data.isdisjoint(_read_for_values(node)):
+        if OPS[node.op].form is None or not from_data.isdisjoint(map(node.input, OPS[node.op].shaping)):
+            return True
+        if not from_data.isdisjoint(read_for_values(node)):
             from_data.update(filter(None, node.outputs))
-    deciding: set[str] = set()
-    for node in reversed(blueprint.nodes):
-        deciding.update(filter(None, map(node.input, OPS[node.op].shaping)))
-        if not deciding.isdisjoint(node.outputs):
-            deciding.update(_read_for_values(node))
-    return settings & deciding, refused
+    return False
 
 
-def _read_for_values(node: Node) -> list[str]:
+def read_for_values(node: Node) -> list[str]:
+    """Return the inputs of which a node needs more than the shape and the type."""
     return [name for position, name in enumerate(node.inputs) if name and position not in OPS[node.op].measured]
 
 

@@ -20,7 +20,9 @@ from mkldnn_py.values.sizes import are_fixed
 
 def forms_of(op: str, inputs: Sequence[Formed | None], attributes: Mapping[str, Any]) -> Sequence[Form]:
     """Return the forms of the results of an op. Its shaping inputs must be `Known`."""
-    return _several(OPS[op].form(*inputs, **attributes))
+    if (form := OPS[op].form) is None:
+        raise ValueError("its sizes are not known before it runs")
+    return _several(form(*inputs, **attributes))
 
 
 def evaluate(

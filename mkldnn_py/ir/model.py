@@ -3,6 +3,7 @@
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ def element_type(name: str) -> np.dtype[Any]:
     if name not in ELEMENT_TYPES:
         raise ValueError(f"networks have no type {name!r}")
     return numpy_dtype(name)
+
+
+LOOSE = "?"  # ends the name of sizes that are usually the same, but need not be
 
 
 class Port(NamedTuple):
@@ -86,6 +90,7 @@ class Blueprint(NamedTuple):
     constants: dict[str, Array | Tensor]
     expected: Mapping[str, Shape]  # the usual shapes of inputs, as far as they are known
     conditions: tuple[Any, ...] = ()  # on the sizes of the inputs; see conditions.py
+    defaults: Mapping[str, Array] = MappingProxyType({})  # of the last inputs, which a call may leave out
 
 
 def needed(nodes: Sequence[Node], results: Iterable[str]) -> list[Node]:
@@ -136,7 +141,8 @@ def check_shapes(ports: Sequence[Port], shapes: Mapping[str, Shape], op: str = "
         for axis, (wanted, size) in enumerate(zip(port.shape, shape, strict=True)):
             if isinstance(wanted, int) and wanted != size:
                 raise ArgumentError(f"{start}: axis {axis} needs the size {wanted}, not {size}")
-            if isinstance(wanted, str) and (first := meanings.setdefault(wanted, (size, port.name)))[0] != size:
+            is_binding = isinstance(wanted, str) and not wanted.endswith(LOOSE)
+            if is_binding and (first := meanings.setdefault(str(wanted), (size, port.name)))[0] != size:
                 raise ArgumentError(f"{start}: {wanted} is {first[0]} in {first[1]!r}")
 
 

@@ -10,7 +10,7 @@ from mkldnn_py.values.role import Role, make_role
 
 KINDS = {
     **dict.fromkeys(("Conv", "ConvSums"), "conv"),
-    **dict.fromkeys(("Linear", "LinearSums", "Gemm", "MatMul"), "linear"),
+    **dict.fromkeys(("Linear", "LinearSums", "Gemm", "MatMul", "Recur"), "linear"),
     "ConvTranspose": "conv_transpose",
 }
 

@@ -8,7 +8,7 @@ from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir import checks, stored_ports
 from mkldnn_py.ir.conditions import condition_from_json
 from mkldnn_py.ir.model import Blueprint, Node, element_type
-from mkldnn_py.ir.stored_ports import number_from_json, number_to_json, port_to_json
+from mkldnn_py.ir.stored_ports import DEFAULTS, number_from_json, number_to_json, port_to_json
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import limits
 from mkldnn_py.values.arguments import field, integers
@@ -23,6 +23,7 @@ def to_json(blueprint: Blueprint) -> dict[str, Any]:
         "results": blueprint.results,
         "expected": blueprint.expected,
         **({CONDITIONS: blueprint.conditions} if blueprint.conditions else {}),
+        **({DEFAULTS: stored_ports.defaults_to_json(blueprint.defaults)} if blueprint.defaults else {}),
         "nodes": list(map(node_to_json, blueprint.nodes)),
     }
 
@@ -45,8 +46,6 @@ def checked(data: dict[str, Any], constants: dict[str, Any]) -> Blueprint:
     blueprint = _from_json(data, constants)
     for mistake in checks.dataflow_mistakes(blueprint):
         raise ArgumentError(mistake)
-    for node in checks.deciding_inputs(blueprint)[1]:
-        raise ArgumentError(f"the shapes of {node} depend on values")
     for value in constants.values():
         if value is not None and not isinstance(value, Tensor):
             element_type(value.dtype.name)
@@ -61,7 +60,16 @@ def _from_json(data: dict[str, Any], constants: dict[str, Any]) -> Blueprint:
     expected = {name: integers(shape, "expected", "network") for name, shape in field(data, "expected", dict).items()}
     listed = field(data, CONDITIONS, list) if CONDITIONS in data else []
     conditions = tuple(condition_from_json(each, inputs) for each in listed)
-    return Blueprint(inputs, outputs, results, list(map(node_from_json, nodes)), constants, expected, conditions)
+    return Blueprint(
+        inputs,
+        outputs,
+        results,
+        list(map(node_from_json, nodes)),
+        constants,
+        expected,
+        conditions,
+        stored_ports.defaults_from_json(data, inputs),
+    )
 
 
 def _names(data: object) -> tuple[str, ...]:

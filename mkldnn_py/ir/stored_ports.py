@@ -2,16 +2,20 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from mkldnn_py.artifact.reader import Artifact, parts
 from mkldnn_py.errors import ArgumentError, ArtifactError
 from mkldnn_py.ir.model import Port, element_type
 from mkldnn_py.values import limits
 from mkldnn_py.values.arguments import field, integer
+from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.record import NETWORK, PROGRAM
 
+DEFAULTS = "defaults"
 PROGRAM_CONSTANTS = "mkldnn_py.program"  # the tensor that holds those that a program made for itself
 
 
@@ -59,6 +63,22 @@ def _port(data: object) -> Port:
             size if isinstance(size, str) else integer(size, "a size", "network") for size in field(data, "shape", list)
         )
     return Port(field(data, "name", str), element_type(field(data, "dtype", str)), shape)
+
+
+def defaults_to_json(defaults: Mapping[str, Array]) -> dict[str, Any]:
+    """Return the default values of inputs as they are stored."""
+    return {name: {"shape": x.shape, "bytes": x.tobytes().hex()} for name, x in defaults.items()}
+
+
+def defaults_from_json(data: dict[str, Any], inputs: Sequence[Port]) -> dict[str, Array]:
+    """Check and return them."""
+    given = field(data, DEFAULTS, dict) if DEFAULTS in data else {}
+    return {
+        port.name: np.frombuffer(bytes.fromhex(given[port.name]["bytes"]), port.dtype).reshape(
+            given[port.name]["shape"]
+        )
+        for port in inputs[len(inputs) - len(given) :]
+    }
 
 
 def number_to_json(value: Any) -> Any:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, final
 
 from mkldnn_py.compiler.listing import NUMPY
-from mkldnn_py.compiler.programs import Programs, by_steps
-from mkldnn_py.values.dtypes import Array
+from mkldnn_py.compiler.programs import Timing
 from mkldnn_py.values.text import table
 
 
@@ -72,13 +71,19 @@ class StepReports(tuple[StepReport, ...]):
         return f"{table([headings[k] for k in kept], [[row[k] for k in kept] for row in rows])}\n{totals}"
 
 
-def describe(programs: Programs, arrays: list[Array], seconds: Sequence[float] = ()) -> StepReports:
-    """Return the reports of the steps that run for these inputs."""
-    case, values, variants = programs.sized_for(arrays)
-    reports = []
-    for index, (step, own) in enumerate(zip(case.notes.steps, by_steps(case.notes, variants), strict=True)):
-        kernel = " + ".join(dict.fromkeys(call.label + variant for call, variant in zip(step.calls, own, strict=True)))
-        shape, time = tuple(values[size] for size in step.shape), seconds[index] if seconds else None
-        layouts = step.input_layout, step.output_layout
-        reports.append(StepReport(step.name, step.op, kernel, shape, *layouts, tuple(step.fused), None, time))
-    return StepReports(reports)
+def describe(timings: Sequence[Timing], *, are_timed: bool) -> StepReports:
+    """Return the reports of the steps of a call."""
+    return StepReports(
+        StepReport(
+            step.name,
+            step.op,
+            kernel,
+            shape,
+            step.input_layout,
+            step.output_layout,
+            tuple(step.fused),
+            None,
+            seconds if are_timed else None,
+        )
+        for step, kernel, shape, seconds in timings
+    )

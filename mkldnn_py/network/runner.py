@@ -5,6 +5,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ import numpy as np
 from mkldnn_py.artifact import Artifact
 from mkldnn_py.artifact.files import PathLike
 from mkldnn_py.artifact.reader import VerifiedMeanwhile, parts
-from mkldnn_py.compiler.opened import FilePrograms, NetworkFile
+from mkldnn_py.compiler.opened import NetworkFile
+from mkldnn_py.compiler.programs import Programs
 from mkldnn_py.engine import has_instructions_for
+from mkldnn_py.engine._cases import Cases
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, ArtifactError, OutOfRangeError
 from mkldnn_py.ir.model import Port
 from mkldnn_py.network import arguments
@@ -41,11 +44,15 @@ class Network:
         Check the checksum of every weight now. That of the graph and the program is always checked.
     threads : int, optional
         The most that a call uses, in place of `get_num_threads`.
+    seed : int, optional
+        With it, the calls draw the same random numbers, in their order, each time that the file is opened.
 
     Attributes
     ----------
     inputs, outputs : tuple of Port
         The name, dtype and shape of each, with a name for each free size.
+    defaults : mapping of str to array
+        The values of further inputs, which a call may give by name.
     path : str
     metadata : mapping of str to str
         That of the ONNX model.
@@ -53,20 +60,21 @@ class Network:
 
     __module__ = "mkldnn_py"
 
-    def __init__(self, path: PathLike, *, verify: bool = True, threads: int | None = None) -> None:
+    def __init__(
+        self, path: PathLike, *, verify: bool = True, threads: int | None = None, seed: int | None = None
+    ) -> None:
+        self._seed = None if seed is None else integer(seed, "seed", "Network", 0, 2**63 - 1)
         self._threads = None if threads is None else integer(threads, "threads", "Network", 1, limits.THREADS)
         with VerifiedMeanwhile(path) if verify else contextlib.nullcontext(Artifact(path, verify=False)) as artifact:
-            file = NetworkFile(artifact)
-            self._programs = FilePrograms(file, self._threads or 0)
+            self._contents = file = NetworkFile(artifact)
+            self._programs = file.runner(self._threads or 0, self._seed)
         self._location, self._verify = os.path.abspath(artifact.path), verify
         self._file, contents = parts(artifact)
         self._checksum = contents.header_checksum
-        self.path, self.metadata, self.inputs, self.outputs = (
-            artifact.path,
-            artifact.metadata,
-            file.inputs,
-            file.outputs,
-        )
+        self.path, self.metadata, self.defaults = artifact.path, artifact.metadata, MappingProxyType(file.defaults)
+        self.inputs, self.outputs = file.inputs[: len(file.inputs) - len(file.defaults)], file.outputs
+        self._in_order = Cases({port.name: port.dtype for port in file.inputs}, ()).in_order
+        self._scalars = [index for index, port in enumerate(file.inputs) if port.shape == ()]
         self._output_positions = {port.name: index for index, port in reversed(list(enumerate(self.outputs)))}
         _open.add(self)
         types = {item.record.desc.data_type for item in contents.items.values() if item.record is not None}
@@ -106,32 +114,44 @@ class Network:
         return list(map(_with_list, self.outputs))
 
     def explain(self, /, *inputs: Any, **named: Any) -> StepReports:
-        """Tell what each step would do for these inputs, without running it."""
-        return describe(self._programs, self._arrays(inputs, named))
+        """Tell what each step would do for these inputs, without running it unless its sizes follow from data."""
+        return describe(self._programs.timings(self._arrays(inputs, named), runs=False), are_timed=False)
 
     def profile(self, /, *inputs: Any, **named: Any) -> StepReports:
         """Run it several times, and return `explain`'s steps with the median time of each."""
         self._run(arrays := self._arrays(inputs, named))  # which names what is wrong with them
-        runs = [list(map(sum, self._programs.seconds(arrays))) for _ in range(_PROFILED_RUNS)]
+        runs = [self._programs.timings(arrays, runs=True) for _ in range(_PROFILED_RUNS)]
         self._file.confirm()
-        return describe(self._programs, arrays, np.median(runs, axis=0).tolist())
+        medians = np.median([[step.seconds for step in run] for run in runs if len(run) == len(runs[0])], axis=0)
+        return describe(
+            [step._replace(seconds=float(x)) for step, x in zip(runs[0], medians, strict=True)], are_timed=True
+        )
 
     def _arrays(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> list[Array]:
-        return self._programs.in_order(positional, named) or arguments.in_order(self.inputs, positional, named)
+        if self.defaults:
+            named = {**dict(list(self.defaults.items())[max(len(positional) - len(self.inputs), 0) :]), **named}
+        arrays = self._in_order(positional, named) or arguments.in_order(self._contents.inputs, positional, named)
+        for index in self._scalars:  # which ONNX Runtime also takes as a list of one
+            if arrays[index].shape == (1,):
+                arrays[index] = arrays[index].reshape(())
+        return arrays
 
     def _run(self, arrays: list[Array]) -> list[Array]:
         self._file.confirm()
         try:
             return self._programs.run(arrays)
         except OutOfRangeError as error:
-            if error.step is None:
+            blamed = self._programs.blamed(error, arrays) if isinstance(self._programs, Programs) else error
+            if blamed.indices is None:
                 raise
-            raise OutOfRangeError(f"Network: {self._programs.blame(error, arrays)}") from None
+            names = " and ".join(map(repr, self._contents.inputs_behind(blamed.indices)))
+            origin = f"; the indices come from input {names}" if names else ""
+            raise OutOfRangeError(f"Network: {blamed}{origin}") from None
         finally:
             self._file.confirm()
 
     def __reduce__(self) -> Any:
-        return _reopen, (self._location, self._verify, self._checksum, self._threads)
+        return _reopen, (self._location, self._verify, self._checksum, self._threads, self._seed)
 
     def __copy__(self) -> "Network":
         return self
@@ -144,12 +164,14 @@ class Network:
 
 
 def _with_list(port: Port) -> Port:
-    return port if port.shape is None else port._replace(shape=list(port.shape))
+    return port._replace(shape=list(port.shape or ()))
 
 
-def _reopen(path: str, verify: bool, checksum: str | None = None, threads: int | None = None) -> Network:
+def _reopen(
+    path: str, verify: bool, checksum: str | None = None, threads: int | None = None, seed: int | None = None
+) -> Network:
     """Unpickle a Network. Stored pickles name this function, and the earliest have no checksum."""
-    network = Network(path, verify=verify, threads=threads)
+    network = Network(path, verify=verify, threads=threads, seed=seed)
     if checksum not in (None, network._checksum):
         raise ArtifactError(f"{path}: it now holds another network than the one that was pickled")
     return network
@@ -157,7 +179,7 @@ def _reopen(path: str, verify: bool, checksum: str | None = None, threads: int |
 
 def _clear() -> None:
     for network in list(_open):
-        network._programs.cases = network._programs.cases[:1]
+        network._programs.trim()
 
 
 cache.on_clear.append(_clear)

@@ -27,6 +27,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
     "real": float,
+    "of float32": lambda bits: struct.unpack("f", struct.pack("i", bits))[0],
     "integer": math.trunc,
     "real /": operator.truediv,
     "real **": math.pow,

@@ -35,32 +35,24 @@ def small(tmp_path, rng):
     return m.values[x], m.values[y]
 
 
-def test_every_missing_op_is_named_in_one_message():
+def test_every_missing_op_is_counted_in_one_short_message():
     nodes = [
-        helper.make_node("NonZero", ["x"], ["a"], "find"),
-        helper.make_node("RandomUniformLike", ["x"], ["b"], "noise"),
-        helper.make_node("RandomUniformLike", ["b"], ["c"], "more noise"),
-        helper.make_node("Cast", ["x"], ["d"], "sizes", to=TensorProto.INT64),
-        helper.make_node("Reshape", ["c", "d"], ["e"], "by value"),
-        helper.make_node("Custom", ["a", "e"], ["f"], "theirs", domain="local"),
+        *[helper.make_node("Det", [f"d{i - 1}" if i else "x"], [f"d{i}"], f"det{i}") for i in range(500)],
+        helper.make_node("Binarizer", ["d499"], ["e"], "classic", domain="ai.onnx.ml"),
+        helper.make_node("Custom", ["e"], ["f"], "theirs", domain="local"),
         helper.make_node("Cast", ["f"], ["y"], "text", to=TensorProto.STRING),
     ]
     with pytest.raises(mk.UnsupportedError) as caught:
         compiled(model_of(nodes))
-    for part in (
-        "NonZero at 'find'",
-        "RandomUniformLike at 'noise', 'more noise'",
-        "Reshape at 'by value'",
-        "local.Custom at 'theirs'",
-        "STRING",
-    ):
+    for part in ("Det at 'det0'", "497 more", "ai.onnx.ml.Binarizer", "local.Custom at 'theirs'", "STRING"):
         assert part in str(caught.value)
+    assert len(str(caught.value)) < 400
 
 
 @pytest.mark.parametrize(
     ("nodes", "opset", "message"),
     [
-        ([helper.make_node("Relu", ["x"], ["y"])], 10, "its opset is 10"),
+        ([helper.make_node("Relu", ["x"], ["y"])], 5, "its opset is 5"),
         ([helper.make_node("Relu", ["x"], ["y"])], 999, "its opset is 999"),
         ([helper.make_node("Relu", ["z"], ["y"])], 21, "nothing makes the value 'z'"),
         ([helper.make_node("Relu", ["y"], ["y"])], 21, "cycle"),
@@ -93,7 +85,7 @@ def test_a_function_that_calls_itself_is_refused():
         compiled(model_of([call], functions=[helper.make_function("local", "Again", ["x"], ["y"], [call], [])]))
 
 
-def test_an_if_that_shapes_decide():
+def test_an_if_that_shapes_or_data_decide():
     def branch(*nodes):
         return helper.make_graph(nodes, "branch", [], [declared("r", X)])
 
@@ -109,8 +101,8 @@ def test_an_if_that_shapes_decide():
     network = compiled(model_of([*nodes, choice]))
     assert (network(X[:1]).tolist(), network(X).tolist()) == (X[0].tolist(), (-X).tolist())
     by_value = [helper.make_node("ReduceMax", ["x"], ["m"]), helper.make_node("IsNaN", ["m"], ["c"]), choice]
-    with pytest.raises(mk.UnsupportedError, match="If at 'choice'"):
-        compiled(model_of(by_value))
+    network = compiled(model_of(by_value))
+    assert (network(X[:1] * np.nan).shape, network(X[:1]).tolist()) == (X[0].shape, (-X[:1]).tolist())
 
 
 def test_a_tiny_file_cannot_fold_into_a_huge_one(tmp_path):

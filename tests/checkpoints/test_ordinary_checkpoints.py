@@ -215,7 +215,9 @@ def test_onnx_weights_are_packed_or_listed(tmp_path, rng):
 def test_weights_inside_a_loop_and_of_an_old_opset_are_packed(tmp_path, rng):
     state, result = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in ("h", "z"))
     inner = numpy_helper.from_array(normal(rng, 6, 6), "inner")
-    body = helper.make_graph([helper.make_node("MatMul", ["h", "inner"], ["z"])], "body", [state], [result], [inner])
+    step, goes_on = helper.make_empty_tensor_value_info("step"), helper.make_empty_tensor_value_info("goes on")
+    product = helper.make_node("MatMul", ["h", "inner"], ["z"])
+    body = helper.make_graph([product], "body", [step, goes_on, state], [goes_on, result], [inner])
     nodes = [
         helper.make_node("Conv", ["x", "w"], ["c"], strides=[2], pads=[1, 0]),
         helper.make_node("Loop", ["", "", "c"], ["y"], body=body),

@@ -14,7 +14,8 @@ import mkldnn_py as mk
 # This is a chain of float16 ops. Two results differ from the expected ones in their last bit.
 TOLERANCES = {"test_attention_4d_causal_fp16_expanded": {"rtol": 2e-3}}
 # What networks do not claim: other ops, types and kinds of value.
-NOT_OURS = "it is not supported|are not supported|no type|not declared as a tensor|its shape depends|draws random"
+NOT_OURS = "it is not supported|are not supported|no type|not declared as a tensor|its opset is|Dropout node"
+DRAWS = "bernoulli"  # these expect the numbers of one generator, which ONNX does not prescribe
 
 
 class Prepared(BackendRep):
@@ -56,9 +57,24 @@ def outcomes_of(pattern):
 
 
 def test_node_cases():
-    outcomes = outcomes_of("")
+    outcomes = outcomes_of(f"^(?!.*{DRAWS})")
     assert outcomes["wrong"] == []
-    assert len(outcomes["passed"]) >= max(1000, 19 * len(outcomes["refused"]))
+    assert len(outcomes["passed"]) >= 1700
+    assert len(outcomes["refused"]) <= 2
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        "lstm|gru|rnn",
+        "nonzero|nonmax|compress|unique|range|slice|top_k|test_expand",
+        "test_if_cpu|loop11|scan9",
+        "stft|dft",
+        "gridsample|roialign|deform_conv|col2im",
+    ],
+)
+def test_every_case_of_these_passes(ops):
+    assert set(outcomes_of(f"^(?!.*string).*({ops})")) == {"passed"}
 
 
 def test_quantized_cases():

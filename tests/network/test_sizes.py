@@ -214,7 +214,7 @@ def test_the_pages_of_a_huge_call_go_back(tmp_path, afterwards):
 
 def test_inputs_are_not_searched_for_nan_unless_a_step_may_have_dropped_one(monkeypatch):
     network, searched = compiled(parsed("(float[n] x) => (bool[n] y) { r = Relu(x) y = Less(r, x) }")), []
-    monkeypatch.setattr(mk.compiler.opened, "_has_nan", lambda x: searched.append(1) or np.isnan(x).any())
+    monkeypatch.setattr(mk.compiler.programs, "_has_nan", lambda x: searched.append(1) or np.isnan(x).any())
     assert (network(np.ones(9000, "f4")).any(), searched) == (False, [])
     with pytest.raises(mk.Error, match="holds NaN"):
         network(np.float32([*[1] * 8999, np.nan]))

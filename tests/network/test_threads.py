@@ -60,7 +60,7 @@ def test_the_same_bits_on_any_number_of_threads_and_callers(tmp_path, rng, dtype
     expected = mk.Network(path, threads=1)(x)
     for threads in (2, 3, 64):
         network = mk.Network(path, threads=threads)
-        phases = [phase for step in network._programs.seconds([x], by_items=True) for call in step for phase in call]
+        phases = [phase for step in network._programs.item_seconds([x]) for call in step for phase in call]
         assert min(threads, 32) <= max(map(len, phases)) <= threads
         with ThreadPoolExecutor(3) as pool:
             for y in [network(x), *pool.map(network, [x] * 12)]:
@@ -161,7 +161,7 @@ def test_a_step_in_numpy_keeps_to_the_count(tmp_path, monkeypatch):
     from mkldnn_py.compiler import host_steps
 
     def counts():
-        return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
+        return {each["num_threads"] for each in threadpoolctl.threadpool_info() if "numpy" in each["filepath"]}
 
     seen, evaluate = [], host_steps.evaluate
     monkeypatch.setattr(host_steps, "evaluate", lambda *arguments: seen.append(counts()) or evaluate(*arguments))

@@ -95,7 +95,7 @@ def test_no_room_for_threads_is_an_error():
     mk.set_num_threads(1)
     kept = mk.from_dense(x.T)
     mk.set_num_threads(64)
-    resource.setrlimit(resource.RLIMIT_AS, (int((megabytes(0) + 20) * 2**20), -1))
+    resource.setrlimit(resource.RLIMIT_AS, (int((megabytes(0) + 50) * 2**20), -1))
     try:
         mk.from_dense(x.T)
     except MemoryError as error:

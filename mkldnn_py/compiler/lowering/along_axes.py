@@ -13,7 +13,7 @@ from mkldnn_py.ir.ops.norms import EPSILON
 from mkldnn_py.ir.ops.operation import F32, INT64, axis_of, with_size
 from mkldnn_py.ir.ops.quantized import U8
 from mkldnn_py.ir.ops.reductions import reduced_axes
-from mkldnn_py.ir.ops.resize import CROPPING, resizing
+from mkldnn_py.ir.ops.resize import CROPPING, along, resizing
 from mkldnn_py.ir.ops.windows import pool_slides
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.sizes import magnitude, same, same_shape
@@ -174,7 +174,11 @@ def _resize(b: StepBuilder, forms: Forms, x: Located, *sizes: Located | None, **
     for stretch in stretches:
         x = b.compact(x)
         result = b.new(x.view.dense_like(with_size(x.shape, stretch.axis, stretch.new)))
-        b.add(calls.resize(_extent(x.view, [stretch.axis]), stretch.new, stretch.scale, interpolation), x, result)
+        b.add(
+            calls.resize(_extent(x.view, [stretch.axis]), stretch.new, stretch.scale, along(stretch, interpolation)),
+            x,
+            result,
+        )
         x = result
     return x
 

@@ -9,6 +9,7 @@ from mkldnn_py.engine.layouts import is_depthwise_of_bytes
 from mkldnn_py.ir import symbolic
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops import FLOAT_LAYERS, NARROW
+from mkldnn_py.ir.ops.movement import permutation
 from mkldnn_py.ir.ops.operation import F32, MOST_AXES
 from mkldnn_py.ir.ops.quantized import DQ, S32, Q
 from mkldnn_py.values.dtypes import Shape
@@ -141,7 +142,7 @@ def _opposite(rewriter: Rewriter, view: Node, operand: str) -> list[Node] | None
     reshape = Node("Reshape", view.name, (operand, rewriter.new_constant("shape", sizes)), (name,), {"allowzero": 1})
     if view.op == "Reshape":
         return [reshape]
-    order = [axis % len(after) for axis in view.attributes.get("perm") or range(len(after))[::-1]]
+    order = permutation(len(after), view.attributes.get("perm"))
     return [
         reshape,
         Node("Transpose", view.name, (name,), (rewriter.new_name(operand),), {"perm": np.argsort(order).tolist()}),

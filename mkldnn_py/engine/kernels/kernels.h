@@ -124,6 +124,8 @@ struct Kernels {
     const AmxKernels *amx;  // or null
 
     void (*multiply)(const Tile &);
+    // How many columns that takes for so many rows. One row takes more, or else its few sums would wait for each other.
+    int columns_for(int64_t rows) const { return rows == 1 ? kMostTileColumns : tile_columns; }
     // These fill whole panels of their result, and have no epilogue. `flags` come from `summarize_panel`.
     void (*multiply_bytes)(const Tile &, const uint8_t *flags);
     void (*multiply_bfloats)(const Tile &, const uint8_t *flags);

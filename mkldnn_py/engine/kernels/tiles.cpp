@@ -59,8 +59,21 @@ constexpr auto all_sizes(std::integer_sequence<int, Index...>) {
 constexpr auto kWhole = all_sizes<true>(std::make_integer_sequence<int, kTileRows * kMostVectors>());
 constexpr auto kPartial = all_sizes<false>(std::make_integer_sequence<int, kTileRows * kMostVectors>());
 
+template <bool IsWhole, int... Index>
+constexpr auto all_row_sizes(std::integer_sequence<int, Index...>) {
+    return std::array{multiply_sized<1, Index + 1, IsWhole>...};
+}
+
+void multiply_wide_row(const Tile &tile) {
+    constexpr auto kSizes = std::make_integer_sequence<int, kMostTileColumns / kLanes>();
+    static constexpr auto kWholeRows = all_row_sizes<true>(kSizes), kPartialRows = all_row_sizes<false>(kSizes);
+    assert(tile.rows == 1 && tile.columns <= kMostTileColumns);
+    (tile.columns % kLanes ? kPartialRows : kWholeRows)[unsigned(tile.columns - 1) / kLanes](tile);
+}
+
 void multiply(const Tile &tile) {
-    assert(tile.rows >= 1 && tile.rows <= kTileRows && tile.columns >= 1 && tile.columns <= kTileColumns);
+    assert(tile.rows >= 1 && tile.rows <= kTileRows && tile.columns >= 1);
+    if (tile.columns > kTileColumns) return multiply_wide_row(tile);
     const int size = (tile.rows - 1) * kMostVectors + unsigned(tile.columns - 1) / kLanes;
     (tile.columns % kLanes ? kPartial : kWhole)[size](tile);
 }

@@ -18,16 +18,16 @@ public:
         declare_floats(weights, needs);
         declare_output(needs);
 
+        width_ = kernels_.columns_for(geometry.rows());
         const int64_t most_tiles = pointers_.plan(geometry, kernels_.tile_rows);
         const double activations = double(geometry.rows()) * geometry.groups * (geometry.inputs + geometry.outputs);
-        const Blocks::Shape shape{geometry.rows(), kernels_.tile_rows, most_tiles, kernels_.tile_columns,
-                                  weights > 2 * activations};
+        const Blocks::Shape shape{geometry.rows(), kernels_.tile_rows, most_tiles, width_, weights > 2 * activations};
         blocks_.cut(geometry, shape, double(geometry.rows() + 8) * weights / 4, needs);
         pointers_.reserve(geometry, most_tiles, needs);
         each_depth_ = even_part(pointers_.depth, kMostDepth);
         each_segments_ = even_part(pointers_.segments, std::max<int64_t>(kMostDepth / pointers_.depth, 1));
-        partial_at_ = needs.own(blocks_.most_rows() * kernels_.tile_columns * sizeof(float));
-        totals_at_ = needs.own(blocks_.most_rows() * kernels_.tile_columns * sizeof(double));
+        partial_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(float));
+        totals_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(double));
     }
 
     void run(Task &task) const override {
@@ -51,7 +51,7 @@ private:
         const float *const panels = task.argument(kWeights) + item.panel * panel_stride_;
         const float *const next_panels = task.argument(kWeights) + item.next_panel * panel_stride_;
         const int64_t tiles = divide_up(item.block.rows, kernels_.tile_rows);
-        LongSums long_sums(task.own(partial_at_), kernels_.tile_columns, item.block.rows, item.block.columns,
+        LongSums long_sums(task.own(partial_at_), width_, item.block.rows, item.block.columns,
                            task.own<double>(totals_at_));
         Tile tile;
         tile.columns = int(item.block.columns);
@@ -76,7 +76,7 @@ private:
     void multiply_rows(const Task &task, const Block &block, Tile &tile, Lookahead lookahead, const float *padding,
                        bool is_first, bool is_last) const {
         const Output output = output_of(task);
-        const int64_t width = kernels_.tile_columns;
+        const int64_t width = width_;
         const float *const bias = has_bias_ ? bias_of(task) + block.column : nullptr;
         tile.start_stride = is_first ? 0 : width;
         tile.result_stride = is_last ? output.stride : width;
@@ -111,7 +111,7 @@ private:
 
     Blocks blocks_;
     RowPointers pointers_;
-    int64_t panel_stride_, each_depth_, each_segments_, partial_at_, totals_at_;
+    int64_t width_, panel_stride_, each_depth_, each_segments_, partial_at_, totals_at_;
 };
 
 const Registration convolution("convolution", make<Convolution>);

@@ -1,9 +1,10 @@
-"""Read an ONNX model as a blueprint. Functions and branches are inlined, and each op takes its latest form."""
+"""Read an ONNX model as a blueprint. Functions, branches and loops are inlined, and each op takes its latest form."""
 
 import collections
 import graphlib
 import itertools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,28 +12,24 @@ import numpy as np
 from mkldnn_py.errors import ArgumentError, UnsupportedError, unsupported
 from mkldnn_py.ir import checks
 from mkldnn_py.ir.model import ELEMENT_TYPES, Blueprint, Node, Port, activation_node, element_type, needed, pruned
+from mkldnn_py.ir.onnx import loops, ort_fused, ort_quantized, random, recurrent
+from mkldnn_py.ir.onnx.expansion import Expand, Expansion, Surroundings
 from mkldnn_py.ir.onnx.file import OnnxFile
-from mkldnn_py.ir.onnx.ort_operators import EXPANSIONS, Expansion
-from mkldnn_py.ir.ops import OPS, quantized
+from mkldnn_py.ir.onnx.old_forms import OLD_FORMS
+from mkldnn_py.ir.ops import OPS, OURS
+from mkldnn_py.ir.roles import KINDS
 from mkldnn_py.values import activations, limits
 from mkldnn_py.values.dtypes import Array
 
-OPSETS = range(11, 30)
-_MOST_NAMED = 12  # nodes of one op, in a refusal
-# Attributes that later opsets made their second input.
-_NOW_INPUTS = {"Squeeze": "axes", "Unsqueeze": "axes", "Split": "split"} | {
-    op: "axes" for op in OPS if op.startswith("Reduce")
-}
+OPSETS = range(6, 30)
+_MOST_NAMED, _MOST_KINDS = 3, 40  # nodes of one op, and ops, in a refusal
 _COUNT_OUTPUTS = ("Split", "MaxPool", "Attention")
 _TYPES_OR_ZERO = ("output_dtype", "precision")
-_OURS = ("Activation", "Attend", "Linear", "WinogradConv", "ConvSums", "LinearSums", "LookUp")
 _ACTIVATIONS = {spelling.name for _, spelling in activations.spellings("onnx")}
-_REASONS = {
-    **dict.fromkeys(("Loop", "Scan", "LSTM", "GRU", "RNN"), "loops are not supported"),
-    **dict.fromkeys(("NonZero", "Compress", "Unique", "NonMaxSuppression"), "its shape depends on values"),
-    **dict.fromkeys(("Bernoulli", "Multinomial"), "it draws random numbers"),
-    **{f"Random{kind}{like}": "it draws random numbers" for kind in ("Normal", "Uniform") for like in ("", "Like")},
+_EXPANSIONS = {
+    op: each for family in (ort_fused, ort_quantized, random, recurrent) for op, each in family.EXPANSIONS.items()
 }
+_LOOPS = {"Loop": loops.loop, "Scan": loops.scan}
 
 
 class _Scope(NamedTuple):
@@ -42,6 +39,7 @@ class _Scope(NamedTuple):
     opset: int
     attributes: Mapping[str, Any]  # those of the call of a function
     depth: int = 0
+    steps: tuple[str, ...] = ()  # the values that count those of the loops around
 
 
 class Importer:
@@ -59,15 +57,29 @@ class Importer:
         self.taken: set[str] = set()
         self._numbers, self._visits = itertools.count(), itertools.count()
 
-        graph, initialized = model.graph, {tensor.name for tensor in model.graph.initializer}
-        inputs = tuple(self.port(value, "input") for value in graph.input if value.name not in initialized)
-        outputs = tuple(self.port(value, "output") for value in graph.output)
+        graph, initialized = model.graph, {tensor.name: tensor for tensor in model.graph.initializer}
+        optional = _inputs_with_defaults(model)
+        required = [value for value in graph.input if value.name not in initialized]
+        inputs = tuple(self.port(value, "input") for value in (*required, *optional))
+        outputs = tuple(self.port(value, "output") for value in self.typed_outputs(model))
         if max(len(inputs), len(outputs)) > limits.PORTS:
             raise ArgumentError(f"it has more inputs or outputs than the limit of {limits.PORTS:,}")
         self.taken.update(port.name for port in inputs)
         scope = _Scope(collections.ChainMap({port.name: port.name for port in inputs}), _opset_of(model), {})
-        results = tuple(self.add_graph(graph, scope))
-        self.blueprint = Blueprint(inputs, outputs, results, _in_order(self.nodes), self.constants, {})
+        defaults = {value.name: self.tensor(initialized[value.name]) for value in optional}
+        results = tuple(self.add_graph(graph, scope, defaults))
+        self.blueprint = Blueprint(inputs, outputs, results, _in_order(self.nodes), self.constants, {}, (), defaults)
+
+    def typed_outputs(self, model: Any) -> Any:
+        """Return the outputs, with the types that onnx finds for those that have only a name."""
+        if all(value.HasField("type") for value in model.graph.output):
+            return model.graph.output
+        try:
+            inferred = self.onnx.shape_inference.infer_shapes(model).graph
+        except self.onnx.shape_inference.InferenceError as error:
+            raise ArgumentError(f"an output has no type, and none can be found: {error}") from None
+        typed = {value.name: value for value in (*inferred.output, *inferred.value_info) if value.HasField("type")}
+        return [typed.get(value.name, value) for value in model.graph.output]
 
     def fresh(self, name: str) -> str:
         """Return `name`, or one like it that no value has."""
@@ -95,10 +107,12 @@ class Importer:
         self.nodes.append(node)
         self.refusals[id(node)] = reason
 
-    def add_graph(self, graph: Any, scope: _Scope) -> list[str]:
+    def add_graph(self, graph: Any, scope: _Scope, defaults: Container[str] = ()) -> list[str]:
         """Add the initializers and the nodes of a graph, and return the names of its results."""
         for tensor in (*graph.initializer, *graph.sparse_initializer):
             given = tensor.name if hasattr(tensor, "name") else tensor.values.name
+            if given in defaults:
+                continue
             scope.names[given] = name = self.fresh(given)
             self.tensors[name] = tensor
             self.initializers.add(name)
@@ -145,22 +159,17 @@ class Importer:
                 self.add_call(node, function, given, scope)
             elif op == "If":
                 self.add_branches(node, given, scope)
-            elif op in EXPANSIONS and len(node.outputs) == 1:
-                self.add_expansion(node._replace(attributes={name: self.attribute(x) for name, x in given.items()}))
             elif any(outputs):
-                self.add_op(node, given, scope.opset)
+                self.add_op(node, given, scope)
         except UnsupportedError as error:
             self.refuse(node, str(error))
-            for body in (attribute.g for attribute in given.values() if attribute.HasField("g")):  # for its weights
-                names = scope.names.new_child({value.name: self.fresh(value.name) for value in body.input})
-                self.add_graph(body, scope._replace(names=names.new_child(), depth=scope.depth + 1))
 
     def add_call(self, node: Node, function: Any, given: dict[str, Any], scope: _Scope) -> None:
         names = collections.ChainMap(
             dict(itertools.zip_longest(function.input, node.inputs[: len(function.input)], fillvalue=""))
         )
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
-        inner = _Scope(names, _opset_of(function) or scope.opset, defaults | given, scope.depth + 1)
+        inner = _Scope(names, _opset_of(function) or scope.opset, defaults | given, scope.depth + 1, scope.steps)
         self.add_nodes(function.node, inner)
         for old, new in zip(function.output, node.outputs, strict=False):
             self.nodes.append(Node("Identity", node.name, (_look_up(inner, old),), (new,), {}))
@@ -178,97 +187,95 @@ class Importer:
             inputs += results[: len(node.outputs)]
         self.nodes.append(node._replace(inputs=tuple(inputs)))
 
-    def add_expansion(self, node: Node) -> None:
-        expansion = Expansion(node, self.fresh, self.add_constant)
-        result = EXPANSIONS[node.op](expansion)
-        for part in expansion.nodes:
-            if mistake := checks.call_mistake(part):
-                raise UnsupportedError(mistake)
-        self.nodes += [*expansion.nodes, Node("Identity", node.name, (result,), node.outputs, {})]
+    def loop_expansion(self, node: Node, graph: Any, scope: _Scope) -> Expand:
+        def body(step: str, inputs: Sequence[str]) -> list[str]:
+            if len(inputs) != len(graph.input):
+                raise ArgumentError(f"the body of {node} needs {len(inputs)} inputs")
+            names = scope.names.new_child({value.name: name for value, name in zip(graph.input, inputs, strict=True)})
+            inner = scope._replace(names=names.new_child(), depth=scope.depth + 1, steps=(*scope.steps, step))
+            return self.add_graph(graph, inner)
 
-    def add_op(self, node: Node, given: dict[str, Any], opset: int) -> None:
-        op = node.op
-        if op in _OURS or not (op in OPS or op in _ACTIVATIONS or op in ("Constant", "ConstantOfShape")):
-            raise UnsupportedError(_REASONS.get(op, "it is not supported"))
-        schemas = self.onnx.defs
-        is_known = opset >= (10 if op in quantized.OPS else OPSETS[0]) and (
-            opset <= OPSETS[-1]
-            or (opset <= schemas.onnx_opset_version() and schemas.get_schema(op, opset).since_version <= OPSETS[-1])
+        declared = [self.port(value, None) for value in graph.output]
+        return lambda expansion: _LOOPS[node.op](expansion, body, declared)
+
+    def add_expansion(self, node: Node, expand: Expand, scope: _Scope) -> None:
+        expansion = Expansion(node, Surroundings(self.fresh, self.add_constant, scope.steps, next(self._numbers)))
+        try:
+            made = expand(expansion)
+        except KeyError as error:
+            raise ArgumentError(f"{node} lacks the attribute, or does not know the value, {error}") from None
+        except (IndexError, AttributeError) as error:
+            raise ArgumentError(f"{node} has an attribute of the wrong form: {error}") from None
+        parts = list(map(_in_our_form, expansion.nodes))
+        pairs = itertools.zip_longest([made] if isinstance(made, str) else made, node.outputs)
+        for position, (result, name) in enumerate(pairs):
+            if name and not result:
+                raise UnsupportedError(f"it is not supported with its output {position}")
+            parts += [Node("Identity", node.name, (result,), (name,), {})] if name else []
+        self.nodes += parts
+
+    def add_op(self, node: Node, given: dict[str, Any], scope: _Scope) -> None:
+        op, opset = node.op, scope.opset
+        since, old_form = OLD_FORMS.get(op, (0, None))
+        expand = old_form if opset < since else _EXPANSIONS.get(op)
+        is_ours = op in OPS or op in _ACTIVATIONS or op in ("Constant", "ConstantOfShape", *_LOOPS)
+        if op in OURS or not (expand or is_ours):
+            raise UnsupportedError("it is not supported")
+        if "." not in op:
+            self.check_schema(node, given, opset)
+        if op in _LOOPS and "body" in given:
+            expand = self.loop_expansion(node, given.pop("body").g, scope)
+        attributes = {name: self.attribute(attribute) for name, attribute in given.items()}
+        attributes = {
+            name: value for name, value in attributes.items() if name not in (*_TYPES_OR_ZERO, "auto_pad") or value
+        }
+        for name in attributes.keys() & {"to", "dtype", *_TYPES_OR_ZERO}:
+            attributes[name] = self.type_name(attributes[name])
+        node = node._replace(attributes=attributes)
+        if expand is not None:
+            self.add_expansion(node, expand, scope)
+        elif op == "Constant":
+            self.constants[node.outputs[0]] = _constant_of(node)
+        elif op == "ConstantOfShape":
+            value = self.add_constant(
+                f"{node.name}.value", attributes.get("value", np.zeros((), np.float32)).reshape(())
+            )
+            self.nodes.append(_in_our_form(Node("Expand", node.name, (value, *node.inputs), node.outputs, {})))
+        else:
+            self.nodes.append(_in_our_form(node))
+
+    def check_schema(self, node: Node, given: dict[str, Any], opset: int) -> None:
+        schemas, op = self.onnx.defs, node.op
+        is_later = opset > OPSETS[-1] and not (
+            opset <= schemas.onnx_opset_version()
+            and schemas.has(op, opset)
+            and schemas.get_schema(op, opset).since_version <= OPSETS[-1]
         )
-        if is_known and schemas.has(op, opset):  # ONNX Runtime's tools write some ops before their time
+        if op != "Constant" and (is_later or opset < OPSETS[0]):
+            raise UnsupportedError(
+                f"its opset is {opset}, and {OPSETS[0]} to {OPSETS[-1]} are known; export it with one of those"
+            )
+        if not is_later and schemas.has(op, opset):  # ONNX Runtime's tools write some ops before their time
             declared = schemas.get_schema(op, opset).attributes
             for name, attribute in given.items():
                 if name not in declared or int(declared[name].type) != attribute.type:
                     raise ArgumentError(f"{node}: opset {opset} has no attribute {name!r} of its type")
-        attributes = {name: self.attribute(attribute) for name, attribute in given.items()}
-        if op == "Constant":
-            if len(attributes) != 1:
-                raise ArgumentError(f"{node} needs one value")
-            [(name, value)] = attributes.items()
-            if "string" in name:
-                raise UnsupportedError("networks have no type STRING")
-            self.constants[node.outputs[0]] = np.asarray(
-                value, np.float32 if "float" in name else np.int64 if "int" in name else None
-            )
-            return
-        node = self.in_latest_form(node, attributes, opset)
-        if not is_known:
-            known = f"{OPSETS[0]} to {OPSETS[-1]} are known"
-            return self.refuse(node, f"its opset is {opset}, and {known}; export it with one of those")
-        if mistake := checks.call_mistake(node):
-            raise UnsupportedError(mistake)
-        self.nodes.append(node)
 
     def attribute(self, attribute: Any) -> Any:
         value = self.onnx.helper.get_attribute_value(attribute)
         if isinstance(value, (self.onnx.TensorProto, self.onnx.SparseTensorProto)):
             return self.tensor(value)
-        return (
-            value.decode(errors="replace")
-            if isinstance(value, bytes)
-            else tuple(value)
-            if isinstance(value, list)
-            else value
-        )
+        return tuple(map(_as_text, value)) if isinstance(value, list) else _as_text(value)
 
-    def in_latest_form(self, node: Node, attributes: dict[str, Any], opset: int) -> Node:
-        op = node.op
-        if op in _ACTIVATIONS:
-            step = activations.recognise("onnx", op, **attributes)
-            if step is None or len(node.inputs) != 1:
-                raise UnsupportedError(
-                    f"it is not known with {len(node.inputs)} inputs and the attributes {attributes}"
-                )
-            return activation_node(node, node.inputs[0], step)
-        if op == "ConstantOfShape":
-            value = self.add_constant(
-                f"{node.name}.value", attributes.get("value", np.zeros((), np.float32)).reshape(())
-            )
-            return node._replace(op="Expand", inputs=(value, *node.inputs))
-        if (name := _NOW_INPUTS.get(op)) in attributes:
-            listed = self.add_constant(f"{node.name}.{name}", np.array(attributes.pop(name), np.int64))
-            node = node._replace(inputs=(node.input(0), listed))
-        if op in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
-            attributes = {"axis": 1, **attributes, "flattens": 1}
-        if op in _COUNT_OUTPUTS:
-            attributes["outputs"] = len(node.outputs)
-        if op == "BatchNormalization" and opset < 14 and len(node.outputs) > 1:
-            raise UnsupportedError("its training mode is not supported before opset 14")
-        if op == "Dropout":
-            attributes.pop("ratio", None)
-        attributes = {name: value for name, value in attributes.items() if name not in _TYPES_OR_ZERO or value}
-        for name in attributes.keys() & {"to", "dtype", *_TYPES_OR_ZERO}:
-            attributes[name] = self.type_name(attributes[name])
-        return node._replace(attributes=attributes)
-
-    def port(self, value: Any, side: str) -> Port:
+    def port(self, value: Any, side: str | None) -> Port:
+        """One that has no `side` is no input or output of the model, and is never refused."""
         kind = value.type.tensor_type
         try:
             if not value.type.HasField("tensor_type"):
                 raise UnsupportedError("it is not declared as a tensor")
             dtype = element_type(self.type_name(kind.elem_type))
         except UnsupportedError as error:
-            self.port_refusals.append(f"{side} {value.name!r} ({error})")
+            self.port_refusals += [f"{side} {value.name!r} ({error})"] if side else []
             dtype = np.dtype(np.float32)
         sizes = [
             dim.dim_value
@@ -279,6 +286,45 @@ class Importer:
             for axis, dim in enumerate(kind.shape.dim)
         ]
         return Port(value.name, dtype, tuple(sizes) if kind.HasField("shape") else None)
+
+
+def _as_text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _constant_of(node: Node) -> Array:
+    if len(node.attributes) != 1:
+        raise ArgumentError(f"{node} needs one value")
+    [(name, value)] = node.attributes.items()
+    if "string" in name:
+        raise UnsupportedError("networks have no type STRING")
+    return np.asarray(value, np.float32 if "float" in name else np.int64 if "int" in name else None)
+
+
+def _in_our_form(node: Node) -> Node:
+    """Return a node of the latest opset as the table of ops has it, or raise what is wrong with it."""
+    if node.op in _ACTIVATIONS:
+        step = activations.recognise("onnx", node.op, **node.attributes)
+        if step is None or len(node.inputs) != 1:
+            raise UnsupportedError(
+                f"it is not known with {len(node.inputs)} inputs and the attributes {node.attributes}"
+            )
+        return activation_node(node, node.inputs[0], step)
+    if node.op in _COUNT_OUTPUTS:
+        node = node._replace(attributes={**node.attributes, "outputs": len(node.outputs)})
+    if mistake := checks.call_mistake(node):
+        raise UnsupportedError(mistake)
+    return node
+
+
+def _inputs_with_defaults(model: Any) -> list[Any]:
+    """Return the inputs that a call may leave out. Where a layer's weight is one, the exporter has listed them all."""
+    graph = model.graph
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
+    listed = [value for value in graph.input if value.name in sizes]
+    weights = {node.input[1] for node in graph.node if node.op_type in KINDS and len(node.input) > 1}
+    are_weights = any(value.name in weights or sizes[value.name] > limits.DEFAULT_ELEMENTS for value in listed)
+    return [] if model.ir_version < 4 or are_weights else listed
 
 
 def _is_name(text: str) -> bool:
@@ -325,12 +371,8 @@ def import_model(file: OnnxFile) -> Blueprint:
         raise ArgumentError(mistake)
 
     refusals = [(node, importer.refusals[id(node)]) for node in nodes if id(node) in importer.refusals]
-    stand_ins = [node._replace(op="Sum") if id(node) in importer.refusals else node for node in nodes]
     refusals += [
-        (node, "its shapes depend on values") for node in checks.deciding_inputs(blueprint._replace(nodes=stand_ins))[1]
-    ]
-    refusals += [
-        (node, "in training mode it draws random numbers")
+        (node, "its training mode is not supported")
         for node in nodes
         if node.op == "Dropout" and np.any(importer.constants.get(node.input(2), False))
     ]
@@ -344,7 +386,8 @@ def _refusal(refusals: list[tuple[Node, str]], ports: list[str]) -> UnsupportedE
     for node, reason in refusals:
         by_kind[node.op, reason].append(repr(node.name))
     lines = list(ports[:_MOST_NAMED])
-    for (op, reason), names in itertools.islice(by_kind.items(), 4 * _MOST_NAMED):
+    for (op, reason), names in itertools.islice(by_kind.items(), _MOST_KINDS):
         others = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         lines.append(f"{op} at {', '.join(names[:_MOST_NAMED])}{others} ({reason})")
+    lines += [f"and {len(by_kind) - _MOST_KINDS} more ops"] if len(by_kind) > _MOST_KINDS else []
     return unsupported("it cannot be compiled, as it has", lines)

@@ -1,29 +1,32 @@
 """The table of ops. Their names and meanings are ONNX's, in the form of its latest opset.
 
-Activation, Linear, WinogradConv, ConvSums, LinearSums, LookUp, Scale and Attend are ours: passes make them.
-docs/format.md lists what else differs.
+Those in `OURS` are made by the reader and by passes. docs/format.md lists what else differs.
 """
 
 from mkldnn_py.ir.ops import (
     attention,
+    control,
     elementwise,
     indexing,
     movement,
     norms,
     products,
     quantized,
+    recurrent,
     reductions,
     resize,
+    sampling,
+    searching,
+    signals,
     windows,
 )
 from mkldnn_py.ir.ops.operation import Operation
 
 NARROW = ("ConvSums", "LinearSums")
 FLOAT_LAYERS = ("Conv", "ConvTranspose", "Linear", "WinogradConv")
-PACKED = (*FLOAT_LAYERS, *NARROW)  # whose second input may be a packed weight
-OPS: dict[str, Operation] = {
-    name: operation
-    for family in (attention, elementwise, indexing, movement, norms, products, quantized, reductions, resize, windows)
-    for name, operation in family.OPS.items()
-}
-MULTIPLYING = {*attention.OPS, *products.OPS, *quantized.OPS, *windows.OPS}  # whose meanings may call BLAS
+PACKED = (*FLOAT_LAYERS, *NARROW, "Recur")  # whose second input may be a packed weight
+OURS = (*NARROW, "Activation", "Attend", "CallKey", "Linear", "LookUp", "LoopStart", "Random", "Recur", "WinogradConv")
+_MULTIPLYING = (attention, products, quantized, recurrent, sampling, windows)
+_OTHERS = (control, elementwise, indexing, movement, norms, reductions, resize, searching, signals)
+OPS: dict[str, Operation] = {name: each for family in (*_MULTIPLYING, *_OTHERS) for name, each in family.OPS.items()}
+MULTIPLYING = {name for family in _MULTIPLYING for name in family.OPS}  # whose meanings may call BLAS

@@ -64,7 +64,9 @@ def _unsqueezed_form(x: Formed, axes: Known) -> Form:
 
 
 def permutation(rank: int, perm: Sequence[int] | None) -> Shape:
-    """Return the order of a Transpose's axes."""
+    """Return the order of a Transpose's axes. Fewer than all, counted from the end, leave the first ones alone."""
+    if perm is not None and 0 < len(perm) < rank and max(perm) < 0:
+        perm = (*range(rank - len(perm)), *perm)
     order = axes_of(range(rank)[::-1] if perm is None else perm, rank)
     require(len(order) == rank, f"an order of all {rank} axes")
     return order
@@ -145,10 +147,20 @@ def _dropout_form(x: Formed, ratio: Known | None = None, training: Known | None 
 
 
 def _concat_form(first: Formed, *others: Formed, axis: int) -> Form:
-    axis, inputs = axis_of(axis, first.ndim), (first, *others)
-    are_alike = all(x.ndim == first.ndim and with_size(x.shape, axis) == with_size(first.shape, axis) for x in others)
-    require(are_alike, f"equal sizes but for axis {axis}")
-    return Form(with_size(first.shape, axis, sum(x.shape[axis] for x in inputs)), common_type(*inputs))
+    axis, dtype = axis_of(axis, first.ndim), common_type(first, *others)
+    require(all(x.ndim == first.ndim for x in others), "inputs with as many axes")
+    rest = [with_size(x.shape, axis) for x in (first, *others)]
+    parts = [first, *others] if rest.count(rest[0]) == len(rest) else _filled((first, *others))
+    require(
+        parts and all(with_size(x.shape, axis) == with_size(parts[0].shape, axis) for x in parts),
+        f"equal sizes but for axis {axis}",
+    )
+    return Form(with_size(parts[0].shape, axis, sum(x.shape[axis] for x in parts)), dtype)
+
+
+def _filled(inputs: Sequence[Any]) -> list[Any]:
+    """A part of a Concat that is empty may have any shape."""
+    return [x for x in inputs if all(x.shape)]
 
 
 def _tile_form(x: Formed, repeats: Known) -> Form:
@@ -276,14 +288,14 @@ OPS: dict[str, Operation] = {
     "Flatten": Operation(lambda x, *, axis=1: x.reshape(_flattened_form(x, axis=axis).shape), _flattened_form),
     "Squeeze": Operation(lambda x, axes=None: x.reshape(_squeezed_form(x, axes).shape), _squeezed_form, (1,)),
     "Unsqueeze": Operation(lambda x, axes: np.expand_dims(x, integers_of(axes)), _unsqueezed_form, (1,)),
-    "Transpose": Operation(lambda x, *, perm=None: x.transpose(perm), _transposed_form),
+    "Transpose": Operation(lambda x, *, perm=None: x.transpose(permutation(x.ndim, perm)), _transposed_form),
     "Slice": Operation(_slice, _sliced_form, (1, 2, 3, 4)),
     "Split": Operation(_split, _split_form, (1,)),
     "Expand": Operation(lambda x, shape: np.broadcast_to(x, _expanded_form(x, shape).shape), _expanded_form, (1,)),
     "DepthToSpace": _rearranging(depth_to_space),
     "SpaceToDepth": _rearranging(space_to_depth),
     "If": Operation(_if, _if_form, (0,)),
-    "Concat": Operation(lambda *inputs, axis: np.concatenate(inputs, axis), _concat_form),
+    "Concat": Operation(lambda *inputs, axis: np.concatenate(_filled(inputs), axis), _concat_form),
     "Tile": Operation(lambda x, repeats: np.tile(x, integers_of(repeats)), _tile_form, (1,)),
     "Pad": Operation(_pad, _pad_form, (1, 3)),
     "Trilu": Operation(_triangle, same_form),

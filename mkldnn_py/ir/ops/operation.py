@@ -71,7 +71,8 @@ class Operation(NamedTuple):
     """
 
     meaning: Callable[..., Any]
-    form: Callable[..., Any]  # gives a `Form` of each result, from those of the inputs
+    # Gives a `Form` of each result, from those of the inputs. An op that has none runs between programs.
+    form: Callable[..., Any] | None
     shaping: tuple[int, ...] = ()  # the inputs whose values decide the shapes, and which `form` gets as `Known`
     measured: tuple[int, ...] = ()  # the inputs of which only the shape and type matter
     passed_on: tuple[str, ...] = ()  # the attributes that `meaning` takes as **keywords

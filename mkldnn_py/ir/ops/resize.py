@@ -112,7 +112,8 @@ def _coordinates(stretch: Stretch, mode: str) -> Any:
     return x * last / (new - 1) if new > 1 else x
 
 
-def _cubic(distance: Array, a: float) -> Array:
+def cubic(distance: Array, a: float) -> Array:
+    """Return the weight of a pixel at a distance."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     return np.where(distance <= 1, near, np.where(distance < 2, a * (distance - 1) * (distance - 2) ** 2, 0))
 
@@ -148,15 +149,22 @@ def resizing(
     )
 
 
+def along(stretch: Stretch, interpolation: Interpolation) -> Interpolation:
+    """Return how to interpolate one axis. Before opset 11, the nearest pixel depends on whether it shrinks."""
+    if interpolation.mode != "simple":
+        return interpolation
+    return interpolation._replace(mode="ceil" if stretch.scale[0] < stretch.scale[1] else "floor")
+
+
 def _sampling(stretch: Stretch, interpolation: Interpolation) -> Sampling:
-    mode, coordinates, cubic_a, excludes_outside, antialiases = interpolation
+    mode, coordinates, cubic_a, excludes_outside, antialiases = along(stretch, interpolation)
     centres = _coordinates(stretch, coordinates)[:, None]
     if mode in ("linear", "cubic"):
         narrowing = min(stretch.scale[0] / stretch.scale[1], 1) if antialiases else 1
         reach = math.ceil((1 if mode == "linear" else 2) / narrowing)
         positions = np.floor(centres) + np.arange(1 - reach, reach + 1)
         distance = abs(positions - centres) * narrowing
-        weights = np.maximum(1 - distance, 0) if mode == "linear" else _cubic(distance, cubic_a)
+        weights = np.maximum(1 - distance, 0) if mode == "linear" else cubic(distance, cubic_a)
         if excludes_outside:
             weights *= (positions >= 0) & (positions < stretch.old)
         if excludes_outside or antialiases:

@@ -1,5 +1,6 @@
 """Ops that slide a window: convolutions and pooling."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -61,9 +62,9 @@ def slides(
     dilations: Ints = None,
     pads: Ints = None,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: int | None = None,
 ) -> list[Slide]:
-    """Work out a convolution or a pooling for an input of the spatial `sizes`."""
+    """Work out a convolution or a pooling for an input of the spatial `sizes`. Only a pooling has a `ceil_mode`."""
     found = []
     for size, kernel, stride, dilation, before, after in _axes(sizes, kernel_shape, strides, dilations, pads, auto_pad):
         span = (kernel - 1) * dilation + 1
@@ -76,6 +77,8 @@ def slides(
             count = (room + stride - 1) // stride + 1
             if span - after < stride:
                 count -= at_most(size + before, (count - 1) * stride)
+        elif ceil_mode is not None and span - stride < size + before + after:  # one window may be larger than the input
+            count = larger(count, 1)
         require(size or auto_pad == "NOTSET", "an input that has positions")
         require(count >= 1, f"an input no smaller than its window of {span}")
         require(kernel <= limits.KERNEL_SIZE, f"a kernel within the limit of {limits.KERNEL_SIZE}")
@@ -110,7 +113,7 @@ def transposed_slides(
     return found
 
 
-def _taps(axes: list[Slide], transposed: bool = False) -> Iterator[tuple[Any, Any, Any]]:
+def taps(axes: list[Slide], transposed: bool = False) -> Iterator[tuple[Any, Any, Any]]:
     """Yield the index of each position in the kernel, of what it touches in the input, and of that in the result."""
     choices = []
     for axis in axes:
@@ -157,7 +160,7 @@ def convolve(x: Array, weight: Array, bias: Array | None = None, transposed: boo
     result = np.zeros(shape, x.dtype)
     filters = widened(weight).reshape(groups, len(weight) // groups, *weight.shape[1:])
     filters = filters.swapaxes(1, 2) if transposed else filters
-    for tap, source, target in _taps(layer_slides(x.shape, weight.shape, transposed, **geometry), transposed):
+    for tap, source, target in taps(layer_slides(x.shape, weight.shape, transposed, **geometry), transposed):
         columns = x[source].reshape(len(x), groups, filters.shape[2], math.prod(x[source].shape[2:]))
         result[target] += (filters[tap] @ columns).reshape(result[target].shape)
     return result if bias is None else result + per_channel(bias, x.ndim)
@@ -185,10 +188,13 @@ def _winograd_form(x: Formed, weight: Formed, bias: Formed | None = None, **padd
     return _conv_form(x, Form(filter_shape(weight.shape), common_type(weight, Form((), F32))), bias, **padding)
 
 
+_pooling = functools.partial(slides, ceil_mode=0)
+
+
 def pool_slides(shape: Shape, *, kernel_shape: Ints, count_include_pad: int = 0, **others: Any) -> list[Slide]:
     """Work out any pooling op from its attributes."""
     require(0 not in shape[2:], "an input that has positions")
-    axes = slides(shape[2:], kernel_shape, **{name: others[name] for name in _POOLING if name in others})
+    axes = _pooling(shape[2:], kernel_shape, **{name: others[name] for name in _POOLING if name in others})
     for size, result, kernel, stride, dilation, before, after in axes if count_include_pad else ():
         require(
             dilation == 1 or (result - 1) * stride + (kernel - 1) * dilation < before + size + after,
@@ -204,22 +210,22 @@ def _pool_form(x: Formed, outputs: int = 1, **attributes: Any) -> list[Form]:
 
 def _window_sums(x: Array, axes: list[Slide]) -> Array:
     sums = np.zeros((*x.shape[:2], *[axis.result for axis in axes]), np.float64)
-    for _, source, target in _taps(axes):
+    for _, source, target in taps(axes):
         sums[target] += x[source]
     return sums
 
 
 def _max_pool(x: Array, *, kernel_shape: Ints, outputs: int, storage_order: int = 0, **geometry: Any) -> Any:
-    axes, x = slides(x.shape[2:], kernel_shape, **geometry), widened(x)
+    axes, x = _pooling(x.shape[2:], kernel_shape, **geometry), widened(x)
     result = np.full((*x.shape[:2], *[axis.result for axis in axes]), extremes(x.dtype)[0], x.dtype)
-    for _, source, target in _taps(axes):
+    for _, source, target in taps(axes):
         np.maximum(result[target], x[source], out=result[target])
     if outputs == 1:
         return (result,)
     within = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:], order="F" if storage_order else "C")
     positions = np.add.outer(np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2]) * within.size, within)
     indices = np.full(result.shape, -1)
-    for _, source, target in _taps(axes):
+    for _, source, target in taps(axes):
         is_first = (
             (indices[target] < 0)
             & ~(x[source] < result[target])
@@ -230,7 +236,7 @@ def _max_pool(x: Array, *, kernel_shape: Ints, outputs: int, storage_order: int 
 
 
 def _average_pool(x: Array, *, kernel_shape: Ints, count_include_pad: int = 0, **geometry: Any) -> Any:
-    axes = counted = slides(x.shape[2:], kernel_shape, **geometry)
+    axes = counted = _pooling(x.shape[2:], kernel_shape, **geometry)
     if count_include_pad:
         counted = [axis._replace(size=axis.before + axis.size + axis.after, before=0) for axis in axes]
     ones = np.broadcast_to(np.float32(1), (1, 1, *[axis.size for axis in counted]))
@@ -238,7 +244,7 @@ def _average_pool(x: Array, *, kernel_shape: Ints, count_include_pad: int = 0, *
 
 
 def _norm_pool(x: Array, *, kernel_shape: Ints, p: int = 2, **geometry: Any) -> Any:
-    return _window_sums(abs(widened(x)) ** p, slides(x.shape[2:], kernel_shape, **geometry)) ** (1 / p)
+    return _window_sums(abs(widened(x)) ** p, _pooling(x.shape[2:], kernel_shape, **geometry)) ** (1 / p)
 
 
 def _global_form(x: Formed, **attributes: Any) -> Form:

@@ -1,0 +1,210 @@
+// The steps of an LSTM, a GRU or an RNN. An item takes some sequences through all of their steps, in one direction.
+#include <cmath>
+
+#include "operator.h"
+
+namespace engine {
+namespace {
+
+class Recur final : public Operator {
+public:
+    Recur(const Kernels &kernels, Settings &settings)
+        : kernels_(kernels),
+          cell_(Cell(settings.choice({"lstm", "coupled lstm", "gru", "late gru", "rnn"}))),
+          direction_(Direction(settings.choice({"forward", "reverse", "bidirectional"}))),
+          clip_(settings.number()),
+          has_lengths_(settings.flag()),
+          has_extra_(settings.flag()) {
+        for (int k = 0; k < ways() * functions_of_a_way(); ++k) {
+            const Loop loop = kernels.find_loop((settings.word() + " f4 f4").c_str());
+            require(loop, "activations that have a loop");
+            functions_.push_back({loop, {settings.number(), settings.number()}});
+        }
+        require(!has_extra_ || is_lstm() || cell_ == kLateGru, "a cell that has an extra");
+    }
+
+    void resize(Sizes &sizes, Needs &needs) override {
+        steps_ = sizes.next();
+        batch_ = sizes.next();
+        size_ = sizes.next(1, 1 << 20);
+        width_ = gates() * size_;
+        needs.reads(product({steps_, batch_, ways(), width_, 4}));
+        needs.reads(product({round_up(ways() * width_, kPanel), size_, 4}));
+        needs.reads(has_lengths_ ? 8 * batch_ : 0);
+        needs.reads(has_extra_ ? 4 * ways() * extras() : 0);
+        needs.writes(product({steps_, batch_, ways(), size_, 4}));
+        for (int state = 0; state < 2; ++state) needs.writes(product({ways(), batch_, size_, 4}));
+        const double cost = double(steps_) * (batch_ + 8) * ways() * width_ * size_ / 4;
+        blocks_ = std::clamp(divide_up(needs.threads_for(cost), ways()), divide_up(batch_, kMostRows), batch_);
+        stride_ = round_up(width_, kPanel) + 2 * kPanel;
+        sums_at_ = needs.own(4 * kMostRows * stride_);
+        needs.add_items(ways() * blocks_, cost);
+    }
+
+    void run(Task &task) const override {
+        for (int64_t item; task.take(item);) {
+            run_block(task, int(item / blocks_), part_of(batch_, item % blocks_, blocks_));
+        }
+    }
+
+private:
+    enum Cell { kLstm, kCoupledLstm, kGru, kLateGru, kRnn };
+    enum Direction { kForward, kReverse, kBoth };
+    enum Argument { kInput, kWeights, kLengths, kExtra, kResult, kHidden, kMemory };
+    static constexpr int64_t kMostRows = 24;
+
+    struct Function {
+        Loop loop;
+        LoopParameters parameters;
+    };
+
+    // One sequence at one step.
+    struct Row {
+        const float *input;
+        float *sums, *hidden, *memory, *result;
+    };
+
+    bool is_lstm() const { return cell_ <= kCoupledLstm; }
+    int ways() const { return direction_ == kBoth ? 2 : 1; }
+    int gates() const { return is_lstm() ? 4 : cell_ == kRnn ? 1 : 3; }
+    int functions_of_a_way() const { return std::max(gates() - 1, 1); }
+    int64_t extras() const { return is_lstm() ? 3 * size_ : size_; }
+
+    void run_block(Task &task, int way, Range sequences) const {
+        int64_t lengths[kMostRows];
+        const auto state_of = [&](Argument state, int64_t sequence) {
+            return task.argument(state) + (way * batch_ + sequence) * size_;
+        };
+        for (int64_t k = 0; k < sequences.size(); ++k) {
+            lengths[k] = has_lengths_ ? task.argument<volatile int64_t>(kLengths)[sequences.first + k] : steps_;
+            if (lengths[k] < 0 || lengths[k] > steps_) return task.failure.store(Failure::kIndexOutOfRange);
+            for (const Argument state : {kHidden, kMemory}) {
+                if (!lengths[k]) std::fill_n(state_of(state, sequences.first + k), size_, 0.f);
+            }
+        }
+        for (int64_t step = 0; step < steps_; ++step) {
+            Row rows[kMostRows];
+            int count = 0;
+            for (int64_t k = 0; k < sequences.size(); ++k) {
+                const bool is_over = step >= lengths[k], goes_back = way || direction_ == kReverse;
+                const int64_t time = goes_back && !is_over ? lengths[k] - 1 - step : step;
+                const int64_t sequence = sequences.first + k, place = (time * batch_ + sequence) * ways() + way;
+                float *const result = task.argument(kResult) + place * size_;
+                if (is_over) {
+                    std::fill_n(result, size_, 0.f);
+                    continue;
+                }
+                rows[count] = {task.argument(kInput) + place * width_, task.own(sums_at_) + count * stride_ + kPanel,
+                               state_of(kHidden, sequence), state_of(kMemory, sequence), result};
+                ++count;
+            }
+            if (count) run_step(task, way, rows, count);
+        }
+    }
+
+    void run_step(const Task &task, int way, const Row *rows, int count) const {
+        const Function *const functions = &functions_[way * functions_of_a_way()];
+        const float *const extra = has_extra_ ? task.argument(kExtra) + way * extras() : nullptr;
+        multiply(task, rows, count, &Row::hidden, way * width_, {0, cell_ == kGru ? 2 * size_ : width_});
+        for (const Row *row = rows; row < rows + count; ++row) {
+            if (is_lstm()) {
+                lstm(*row, functions, extra);
+            } else {
+                add(row->sums, row->input, cell_ == kRnn ? size_ : 2 * size_);
+                activate(functions[0], row->sums, cell_ == kRnn ? size_ : 2 * size_);
+            }
+            if (cell_ == kRnn) std::copy_n(row->sums, size_, row->hidden);
+            // The memory is free to hold the state as it is reset, and the result the update gate.
+            for (int64_t k = 0; cell_ == kGru && k < size_; ++k) row->memory[k] = row->sums[size_ + k] * row->hidden[k];
+            if (gates() == 3) std::copy_n(row->sums, size_, row->result);
+        }
+        if (cell_ == kGru) multiply(task, rows, count, &Row::memory, way * width_, {2 * size_, width_});
+        for (const Row *row = rows; row < rows + count; ++row) {
+            if (gates() == 3) finish_gru(*row, functions[1], extra);
+            std::copy_n(row->hidden, size_, row->result);
+        }
+    }
+
+    // Writes some `columns` of each row's sums, and as many on either side as fill their panels.
+    void multiply(const Task &task, const Row *rows, int count, float *Row::*left, int64_t origin,
+                  Range columns) const {
+        const float *pointers[kMostTileRows];
+        Tile tile;
+        tile.left = pointers;
+        tile.depth = size_;
+        tile.panel_stride = size_ * kPanel;
+        tile.result_stride = stride_;
+        const int64_t end = round_up(origin + columns.end, kPanel);
+        for (int64_t column = (origin + columns.first) / kPanel * kPanel; column < end; column += tile.columns) {
+            tile.columns = int(std::min<int64_t>(kernels_.columns_for(count), end - column));
+            tile.panels = task.argument(kWeights) + column * size_;
+            for (int first = 0; first < count; first += tile.rows) {
+                tile.rows = next_rows(count - first, kernels_.tile_rows);
+                for (int row = 0; row < tile.rows; ++row) pointers[row] = rows[first + row].*left;
+                tile.result = rows[first].sums + (column - origin);
+                kernels_.multiply(tile);
+            }
+        }
+    }
+
+    void lstm(const Row &row, const Function *functions, const float *peepholes) const {
+        float *const admit = row.sums, *const show = admit + size_, *const keep = show + size_;
+        float *const fresh = keep + size_, *const memory = row.memory;
+        add(row.sums, row.input, width_);
+        for (int64_t k = 0; peepholes && k < size_; ++k) {
+            admit[k] += peepholes[k] * memory[k];
+            keep[k] += peepholes[2 * size_ + k] * memory[k];
+        }
+        activate(functions[0], admit, size_);
+        activate(functions[0], keep, size_);
+        activate(functions[1], fresh, size_);
+        for (int64_t k = 0; cell_ == kCoupledLstm && k < size_; ++k) keep[k] = 1 - admit[k];
+#pragma omp simd
+        for (int64_t k = 0; k < size_; ++k) fresh[k] = memory[k] = keep[k] * memory[k] + admit[k] * fresh[k];
+        for (int64_t k = 0; peepholes && k < size_; ++k) show[k] += peepholes[size_ + k] * memory[k];
+        activate(functions[0], show, size_);
+        apply(functions[2], fresh, size_);
+#pragma omp simd
+        for (int64_t k = 0; k < size_; ++k) row.hidden[k] = show[k] * fresh[k];
+    }
+
+    void finish_gru(const Row &row, const Function &function, const float *bias) const {
+        float *const fresh = row.sums + 2 * size_;
+        const float *const update = row.result, *const reset = row.sums + size_;
+        if (bias) add(fresh, bias, size_);
+        for (int64_t k = 0; cell_ == kLateGru && k < size_; ++k) fresh[k] *= reset[k];
+        add(fresh, row.input + 2 * size_, size_);
+        activate(function, fresh, size_);
+#pragma omp simd
+        for (int64_t k = 0; k < size_; ++k) row.hidden[k] = (1 - update[k]) * fresh[k] + update[k] * row.hidden[k];
+    }
+
+    static void add(float *sums, const float *terms, int64_t count) {
+#pragma omp simd
+        for (int64_t k = 0; k < count; ++k) sums[k] += terms[k];
+    }
+
+    void activate(const Function &function, float *values, int64_t count) const {
+        for (int64_t k = 0; !std::isinf(clip_) && k < count; ++k)
+            values[k] = std::min(std::max(values[k], -clip_), clip_);
+        apply(function, values, count);
+    }
+
+    static void apply(const Function &function, float *values, int64_t count) {
+        char *const arrays[] = {reinterpret_cast<char *>(values), reinterpret_cast<char *>(values)};
+        function.loop(arrays, {count, {4, 4}}, {1, {}}, function.parameters);
+    }
+
+    const Kernels &kernels_;
+    const Cell cell_;
+    const Direction direction_;
+    const float clip_;
+    const bool has_lengths_, has_extra_;
+    std::vector<Function> functions_;
+    int64_t steps_, batch_, size_, width_, blocks_, stride_, sums_at_;
+};
+
+const Registration recur("recur", make<Recur>);
+
+}  // namespace
+}  // namespace engine
