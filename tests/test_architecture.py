@@ -18,7 +18,7 @@ FLOORS = [
     "compiler",
     "network",
     "graph",
-    "torch",
+    "torch onnxruntime",
     "cli __init__ __main__",
 ]
 FLOOR = {name: index for index, names in enumerate(FLOORS) for name in names.split()}

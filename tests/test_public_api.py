@@ -9,6 +9,7 @@ from support import ROOT
 
 import mkldnn_py
 import mkldnn_py.graph
+import mkldnn_py.onnxruntime
 import mkldnn_py.torch
 from mkldnn_py.cli.commands import app
 
@@ -25,7 +26,7 @@ def signature(function):
 
 
 def describe():
-    for module in (mkldnn_py, mkldnn_py.graph, mkldnn_py.torch):
+    for module in (mkldnn_py, mkldnn_py.graph, mkldnn_py.onnxruntime, mkldnn_py.torch):
         for name in SHOWN.intersection(module.__all__):
             value, label = getattr(module, name), f"{module.__name__}.{name}"
             is_plain = not isinstance(value, type) or not issubclass(value, (Exception, mkldnn_py.DataType))

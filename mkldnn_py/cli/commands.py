@@ -16,6 +16,7 @@ from mkldnn_py.cli import _signals, arrays, display, drawing
 from mkldnn_py.compiler import compiling
 from mkldnn_py.errors import ArgumentError, Error
 from mkldnn_py.network import Network
+from mkldnn_py.onnxruntime.cache import SessionCache, location
 from mkldnn_py.values.text import abridged, printable
 
 _STANDARD_OUTPUT = "-"
@@ -212,6 +213,15 @@ def verify(
     """Check an artifact's checksums."""
     count = compiling.verify(file, against)
     print(printable(f"{file}: {count} tensors are intact" + (f" and match {against}" if against else "")))
+
+
+@app.command()
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete them all.")] = False) -> None:
+    """List the models that mkldnn_py.onnxruntime has compiled."""
+    sessions = SessionCache(location())
+    if clear:
+        sessions.trim(0)
+    print(display.cache(sessions))
 
 
 @app.command()

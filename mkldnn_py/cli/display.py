@@ -2,13 +2,18 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from mkldnn_py.artifact import Artifact
 from mkldnn_py.checkpoints import Report
+from mkldnn_py.errors import ArtifactError
 from mkldnn_py.ir.model import summary
+from mkldnn_py.onnxruntime.cache import NETWORK, SessionCache, limit
+from mkldnn_py.onnxruntime.models import ORIGIN
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.text import printable, table
 
@@ -82,6 +87,26 @@ def results(outputs: Mapping[str, Array]) -> str:
         largest = [int(index) for index in np.unravel_index(y.argmax(), y.shape)] if y.size else "-"
         rows.append((name, _shape(list(y.shape)), y.dtype.name, largest, first))
     return table(("output", "shape", "dtype", "largest at", "values"), rows)
+
+
+def cache(sessions: SessionCache) -> str:
+    """Return the networks in a cache, the one that was used last first."""
+    entries = sessions.entries()
+    rows = [
+        (_origin(entry.path), f"{entry.nbytes / 1e6:,.1f}", time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.used)))
+        for entry in entries
+        if entry.path.endswith(NETWORK)
+    ]
+    total = f"{len(rows)} models take {sum(entry.nbytes for entry in entries) / 1e6:,.1f} MB of {limit() / 1e6:,.0f}"
+    listed = [table(("model", "MB", "last used"), rows)] if rows else []
+    return "\n".join([*listed, printable(f"{sessions.folder}: {total}")])
+
+
+def _origin(path: str) -> str:
+    try:
+        return Artifact(path, verify=False).metadata[ORIGIN]
+    except (ArtifactError, OSError, KeyError):
+        return "(damaged)"
 
 
 def _pairs(values: Mapping[str, Any]) -> str:
