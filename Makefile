@@ -13,7 +13,7 @@ SOURCES := meson.build meson.options pyproject.toml tools/locate_dependencies.py
 	$(shell find mkldnn_py -name __pycache__ -prune -o -print)
 PYTEST = --numprocesses=2 --dist=worksteal --basetemp=build/tmp-$@ -o cache_dir=build/cache-$@
 CONDA := $(CURDIR)/build/conda
-PYTHON_TESTS := cli test_docs.py pytorch/test_export.py pytorch/backend/test_backend.py pytorch/backend/test_cliffs.py
+PYTHON_TESTS := cli network/test_sessions.py test_docs.py pytorch/test_export.py pytorch/backend/test_backend.py pytorch/backend/test_cliffs.py
 OWN_CODE_TESTS := $(PYTHON_TESTS) engine network safety/test_parsers.py
 UNSANITIZED_TESTS := $(PYTHON_TESTS) test_instruction_sets.py graph/test_graph_properties.py pytorch/backend/test_numerics.py
 
@@ -32,7 +32,7 @@ test-builds: $(VENV)/has-test build/site-sanitize install build/site-system
 test: install $(VENV)/has-test
 	$(PY) -m pytest $(PYTEST) $(ARGS)
 
-test-large: install $(VENV)/has-test
+test-large: install $(VENV)/has-test $(VENV)/has-libraries
 	$(PY) -m pytest -m large $(ARGS)
 
 # The tests whose outcome can depend on oneDNN's version, against conda-forge's 3.12, which needs its own libstdc++.
@@ -67,7 +67,7 @@ lint: install $(VENV)/has-test
 	mypy
 	cd build && $(PY) -m mypy.stubtest --mypy-config-file ../pyproject.toml --allowlist ../tools/stubtest_allowlist.txt mkldnn_py
 
-bench: install $(VENV)/has-test $(VENV)/has-peers
+bench: install $(VENV)/has-test $(VENV)/has-peers $(VENV)/has-libraries
 	$(VENV)/bin/python bench/run.py $(ARGS)
 
 fusion-table: install build/site-system $(VENV)/has-test
@@ -88,7 +88,7 @@ $(VENV)/has-build: pyproject.toml $(VENV)/pyvenv.cfg
 	touch $@
 
 # Without their dependencies, as one of those sends telemetry.
-$(VENV)/has-peers: tools/requirements-peers.txt $(VENV)/has-build
+$(VENV)/has-peers $(VENV)/has-libraries: $(VENV)/has-%: tools/requirements-%.txt $(VENV)/has-build
 	$(PIP) --no-deps -r $<
 	touch $@
 

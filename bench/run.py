@@ -13,6 +13,7 @@ import many_cores
 import models
 import narrow
 import networks
+import real_files
 import running
 import serving
 import sharing
@@ -26,6 +27,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         traffic.traffic,
+        real_files.real_files,
         networks.networks,
         narrow.narrow,
         conversions.packing,

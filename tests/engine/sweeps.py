@@ -16,7 +16,7 @@ import mkldnn_py as mk
 from mkldnn_py.engine import Program, calls, layer_calls, layouts
 from mkldnn_py.engine.builder import Place, ProgramBuilder
 from mkldnn_py.engine.epilogue import ADD_QUANTIZED, QUANTIZE, TO_BFLOAT, Epilogue
-from mkldnn_py.ir.ops import OPS
+from mkldnn_py.ir.ops import OPS, recurrent
 from mkldnn_py.tensor import lay_out, stored_bytes
 from mkldnn_py.values import activations, winograd
 from mkldnn_py.values.geometry import Slide
@@ -354,10 +354,63 @@ def products(t):
     arrays = [result, left, right, values, *[mask] * t.pick(0, 1)]
     weights = np.exp(scores / depth + sum(arrays[4:]))
     close(t.run(calls.attention(views(*arrays), 1 / depth), *arrays)[0], weights / weights.sum(2)[..., None] @ values)
+    before, after = t.pick(0, 3, columns + rows), t.pick(0, 2, columns)
+    offsets = np.arange(columns) - np.arange(rows)[:, None]
+    weights = weights * (seen := (-before <= offsets) & (offsets <= after))
+    if seen.any(1).all():
+        call = calls.attention(views(*arrays), 1 / depth, band=(-before, after))
+        close(t.run(call, *arrays)[0], weights / weights.sum(2)[..., None] @ values)
+
+
+def sines(t):
+    x = t.normal(t.length()) * F32.type(t.pick(1e-20, 1, 100, 1e6, 1e30))
+    for name in ("sin", "cos"):
+        y = t.run(calls.elementwise(f"{name} f4 f4", [dense(x.shape)] * 2), x.copy(), x)[0]
+        np.testing.assert_allclose(y, getattr(np, name)(x.astype(float)), rtol=4e-7)
+
+
+def ranges(t):
+    length, first, step = t.length(), t.pick(-5, 0, 2**40), t.pick(-3, 1, 7)
+    assert (
+        t.run(calls.count(length, first, step), np.zeros(length, np.int64))[0] == first + step * np.arange(length)
+    ).all()
+
+
+def recurrences(t):
+    cell, direction = t.pick(*recurrent.CELLS), t.pick(*recurrent.DIRECTIONS)
+    (gates, count, extras), ways = recurrent.CELLS[cell], len(recurrent.DIRECTIONS[direction])
+    steps, batch, size, clip = t.pick(1, 2, 7), t.pick(1, 2, 7, 15), t.length(), t.pick(np.inf, 1.0)
+    x, weight = t.normal(steps, batch, ways * gates * size), t.normal(ways * gates * size, size) / size
+    states, extra = [t.normal(ways, batch, size) for _ in range(2)], t.normal(ways, extras * size)
+    lengths = t.rng.integers(0, steps + 1, batch)
+    functions = ",".join(["sigmoid 0 0", "tanh 0 0", "tanh 0 0"][:count] * ways)
+    options = {"cell": cell, "direction": direction, "functions": functions, "clip": clip}
+    expected = OPS["Recur"].meaning(x, weight, *states, lengths, extra if extras else None, **options)
+    call = calls.recur((steps, batch, size), cell, direction, clip, recurrent.functions_in(functions), [1, extras > 0])
+    panels = stored_bytes(lay_out(weight, layouts.panel_layout(weight.shape, 1, False)))
+    results = t.run(call, x, panels, lengths, extra, np.zeros_like(expected[0]), *states)[4:]
+    for actual, wanted in zip(results, expected[: 3 if "lstm" in cell else 2], strict=False):
+        close(actual, wanted)
+
+
+def suppression(t):
+    count, most = t.length(), t.pick(1, 3, 1000)
+    lows, groups = t.rng.integers(0, 9, (count, 2)), np.sort(t.rng.integers(0, 3, count))
+    highs, kept = lows + t.rng.integers(1, 9, (count, 2)), []
+    areas = (highs - lows).prod(1)
+    for box in range(count):
+        rivals = [other for other in kept if groups[other] == groups[box]]
+        shared = (np.minimum(highs[rivals], highs[box]) - np.maximum(lows[rivals], lows[box])).clip(0).prod(1)
+        kept += [box] * (len(rivals) < most and bool((shared / (areas[rivals] + areas[box] - shared) <= 0.2345).all()))
+    boxes = np.hstack([lows, highs]).astype(F32)
+    assert (
+        np.flatnonzero(t.run(calls.suppress(count, most, 0.2345), boxes, groups, np.zeros(count, U8))[2]).tolist()
+        == kept
+    )
 
 
 SWEEPS = [layer, winograd_layer, steps, narrow_layer, pool, copy, elementwise]
-SWEEPS += [conversions, along_an_axis, normalize, resize, products]
+SWEEPS += [conversions, along_an_axis, normalize, resize, products, sines, ranges, recurrences, suppression]
 
 if __name__ == "__main__":
     for sweep, seed in itertools.product(SWEEPS, range(int(sys.argv[2]))):

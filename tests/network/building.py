@@ -18,6 +18,24 @@ def compiled(model, **options):
         return mk.Network(f"{folder}/model.net")
 
 
+def parsed(text, opset=21, **constants):
+    imports = f'["" : {opset}, "com.microsoft" : 1]'
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {imports}> f {text}")
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
+    return model
+
+
+def assert_as_onnx_runtime(model, *feeds, tolerance=2e-5):
+    """Return the network."""
+    import onnxruntime
+
+    network, session = compiled(model), onnxruntime.InferenceSession(model.SerializeToString())
+    for feed in feeds:
+        for actual, expected in zip(network.run(None, feed), session.run(None, feed), strict=True):
+            assert_near(actual, expected, tolerance)
+    return network
+
+
 def declared(name, value, shape=None):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 

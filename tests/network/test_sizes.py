@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from building import Model, assert_near, compiled
+from building import Model, assert_near, compiled, parsed
 from free_models import CHANNELS, FreeModel
 from hypothesis import given, note, settings
 from onnx.reference import ReferenceEvaluator
@@ -13,12 +13,6 @@ from support import ROOT, normal, not_sanitized, run_code, seeds, split_safetens
 
 import mkldnn_py as mk
 from mkldnn_py.compiler import listing, tracing
-
-
-def parsed(text, opset=21, **constants):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> f {text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
-    return model
 
 
 def saved(folder, model):

@@ -1,4 +1,4 @@
-// Exponentials of vectors, to about an ulp or two. NaN stays NaN. The polynomials are minimax fits.
+// Exponentials and sines of vectors, to about an ulp or two. NaN stays NaN. Most polynomials are minimax fits.
 #pragma once
 
 #include "vector.h"
@@ -80,6 +80,27 @@ ALWAYS_INLINE Vec gelu(Vec x) {
         polynomial(size, -0.9999997247f, -1.151119846f, -0.4590837596f, -5.287774410e-2f, 7.607421389e-3f,
                    -5.369627970e-4f, -3.062170236e-5f, 9.099049764e-6f, -5.143196243e-7f);
     return at_least(x, Vec{}) - (size < 6.f ? size : Vec{}) * binary_exponential(log2_tail);
+}
+
+// The sine of x plus so many half turns: 0 or 0.5. Whole half turns are taken off in double precision.
+ALWAYS_INLINE Vec sine(Vec x, double half_turns) {
+    using Doubles = double __attribute__((vector_size(8 * kLanes)));
+    constexpr double kDoubleRounder = 0x1.8p52;
+    constexpr float kMostReduced = 1e6f;  // so that the first part of pi times a count of turns is exact
+    const Doubles wide = __builtin_convertvector(x, Doubles);
+    const Doubles whole = ((wide * 0.3183098861837907 + half_turns) + kDoubleRounder) - kDoubleRounder;
+    const Doubles turns = whole - half_turns;
+    const Vec r = __builtin_convertvector(wide - turns * 0x1.921fb544p1 - turns * 1.2154201013012384e-10, Vec);
+    const Vec series =
+        polynomial(r * r, 1.f, -1.f / 6, 1.f / 120, -1.f / 5040, 1.f / 362880, -1.f / 39916800, 1.f / 6227020800.f);
+    const Words is_odd = Words(__builtin_convertvector(whole, Vec) + kRounder) << 31;
+    Vec result = Vec(Words(clamped(r * series, -1, 1)) ^ is_odd);
+    if (across_lanes<Above>(absolute(x) <= kMostReduced ? Vec{} : splat(1)) != 0) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+            if (!(std::abs(x[lane]) <= kMostReduced)) result[lane] = half_turns ? std::cos(x[lane]) : std::sin(x[lane]);
+        }
+    }
+    return result;
 }
 
 END_KERNELS

@@ -163,8 +163,6 @@ UNARY(Root, std::sqrt(x));
 UNARY(Log, std::log(x));
 UNARY(Log1p, std::log1p(x));
 UNARY(Erf, std::erf(x));
-UNARY(Sin, std::sin(x));
-UNARY(Cos, std::cos(x));
 UNARY(Floor, std::floor(x));
 UNARY(Round, std::nearbyint(x));
 UNARY(Ceil, std::ceil(x));
@@ -175,6 +173,8 @@ ACTIVATION(Abs, absolute(x));
 ACTIVATION(Square, x * x);
 ACTIVATION(Linear, alpha * x + beta);
 ACTIVATION(Exp, exponential(x));
+ACTIVATION(Sin, sine(x, 0));
+ACTIVATION(Cos, sine(x, 0.5));
 ACTIVATION(Sigmoid, sigmoid(x));
 ACTIVATION(Tanh, hyperbolic_tangent(x));
 ACTIVATION(Swish, x * sigmoid(alpha * x));
@@ -224,7 +224,7 @@ constexpr Row kLoops[] = {
     OF_TWO("quotient", Quotient, i8, i8), OF_TWO("remainder", Remainder, i8, i8),
     OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("abs", Absolute, i8, i8),
     OF_ONE("reciprocal", Reciprocal, f4, f4),
-    OF_ONE("erf", Erf, f4, f4), OF_ONE("sin", Sin, f4, f4), OF_ONE("cos", Cos, f4, f4),
+    OF_ONE("erf", Erf, f4, f4), APPLY("sin", Sin), APPLY("cos", Cos),
     OF_ONE("floor", Floor, f4, f4), OF_ONE("ceil", Ceil, f4, f4), OF_ONE("log1p", Log1p, f4, f4),
     // These have their names in values/activations.py.
     APPLY("relu", Relu), APPLY("clip", Clip), APPLY("abs", Abs), APPLY("square", Square), APPLY("linear", Linear),
