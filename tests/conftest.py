@@ -15,6 +15,11 @@ settings.register_profile("default", settings.get_profile("seeded"), max_example
 settings.load_profile("default")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def cache_of_sessions(tmp_path_factory):
+    os.environ["MKLDNN_PY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

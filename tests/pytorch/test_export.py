@@ -71,3 +71,31 @@ def test_small_networks_from_the_older_exporter_need_no_numpy(tmp_path, name):
     for y, expected in zip(network.run(None, {network.inputs[0].name: x}), tree_leaves(model(x)), strict=True):
         assert_near(y, expected.detach().numpy())
     assert not any(step.in_numpy for step in network.explain(x))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_takes_any_batch_and_length(tmp_path, kind):
+    model = kind(8, 16, 2, batch_first=True, bidirectional=True).eval()
+    export(model, torch.randn(2, 5, 8), tmp_path / "net", dynamic_shapes=({0: "batch", 1: "steps"},))
+    network = mk.Network(tmp_path / "net")
+    for x in (torch.randn(1, 1, 8), torch.randn(3, 9, 8)):
+        for actual, expected in zip(network(x), tree_leaves(model(x)), strict=True):
+            assert_near(actual, expected.detach().numpy())
+    assert [step.op for step in network.explain(x)].count("Recur") == 2
+
+
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Conv2d(3, 5, 3, 2, bias=False)
+
+    def forward(self, x):
+        found = self.head(x)[0].flatten(1).T
+        sure = found[found[:, 4].sigmoid() > 0.6]
+        return sure[sure[:, 4].argsort(descending=True)[:20], :4]
+
+
+def test_a_detector_with_its_filtering(tmp_path):
+    export(model := Detector().eval(), torch.randn(1, 3, 32, 32), tmp_path / "net")
+    for x in (torch.randn(1, 3, 32, 32), torch.zeros(1, 3, 32, 32)):
+        assert_near(mk.Network(tmp_path / "net")(x), model(x).detach().numpy())

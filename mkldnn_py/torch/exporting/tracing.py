@@ -8,8 +8,9 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
+from unittest import mock
 
 import onnxscript.optimizer
 import torch
@@ -24,7 +25,7 @@ _LIBRARIES = re.compile(
 )
 _OTHER_ROUTES = 'to_mkldnn and torch.compile(backend="mkldnn_py") take any model'
 _ADVICE = {
-    "GuardOnDataDependentSymNode": "a branch or a shape depends on the values of a tensor. Export the part before it, "
+    "GuardOnDataDependentSymNode": "a branch depends on the values of a tensor. Export the part before it, "
     "or choose with torch.where",
 }
 
@@ -43,7 +44,12 @@ def trace(model: nn.Module, example: Example, dynamic_shapes: Any, path: str) ->
         args = (*args, {})
     try:
         # With NNPACK on, choosing a convolution's kernel would limit the batch.
-        with _quietly(), _noting_branches() as branches, torch.backends.nnpack.flags(enabled=False):
+        with (
+            _quietly(),
+            _noting_branches() as branches,
+            _suppressing_without_branches(),
+            torch.backends.nnpack.flags(enabled=False),
+        ):
             program = torch.onnx.export(
                 model,
                 args,
@@ -89,7 +95,7 @@ def _noting_branches() -> Iterator[list[Any]]:
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame.f_code.co_filename == torch.__file__:  # as for `if size:`
             frame = frame.f_back
-        if frame is not None and not _LIBRARIES.search(frame.f_code.co_filename):
+        if frame is not None and _is_the_models(frame.f_code):
             facts.append(condition.node.expr if outcome else ~condition.node.expr)
         return outcome
 
@@ -98,6 +104,28 @@ def _noting_branches() -> Iterator[list[Any]]:
         yield facts
     finally:
         torch.SymBool.__bool__ = decide  # type: ignore[method-assign]
+
+
+def _is_the_models(code: CodeType) -> bool:
+    is_torchs_guard = (code.co_filename, code.co_name) == ("<string>", "guard")  # it checks its own assumptions
+    return not is_torchs_guard and not _LIBRARIES.search(code.co_filename)
+
+
+@contextlib.contextmanager
+def _suppressing_without_branches() -> Iterator[None]:
+    """The `batched_nms` of torchvision chooses its method by the number of boxes, which a trace cannot know."""
+    if (module := sys.modules.get("torchvision.ops.boxes")) is None:
+        yield
+        return
+
+    def batched_nms(boxes: torch.Tensor, scores: torch.Tensor, idxs: torch.Tensor, iou_threshold: float) -> Any:
+        corners = torch.cat([boxes.flatten(), boxes.new_zeros(1)])
+        apart = boxes + idxs.to(boxes)[:, None] * (corners.max() - corners.min() + 1)
+        return module.nms(apart, scores, iou_threshold)
+
+    own: dict[str, Any] = {"batched_nms": batched_nms}
+    with mock.patch.multiple(module, **own), mock.patch.multiple(sys.modules["torchvision.ops"], **own):
+        yield
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
