@@ -135,8 +135,9 @@ def compile_network(
     ],
     output: Output,
     input_shape: InputShape = None,
-    dtype: Annotated[str | None, typer.Option(metavar="TYPE", help="Make the float layers bf16 or s8.")] = None,
-    calibration: Annotated[str | None, typer.Option(metavar="FILE", help="An .npz file of samples, for s8.")] = None,
+    dtype: Annotated[str | None, typer.Option(metavar="TYPE", help="Make the float layers bf16, s8 or s4.")] = None,
+    calibration: Annotated[str | None, typer.Option(metavar="FILE", help="An .npz file of samples.")] = None,
+    keep_float: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Do not narrow these layers.")] = None,
     reduce_range: ReduceRange = False,
     winograd: Annotated[bool, typer.Option(help="Store 3x3 weights transformed, where that is faster.")] = True,
     isa: Annotated[str | None, typer.Option(metavar="NAME", help="Name this instruction set in the label.")] = None,
@@ -144,6 +145,7 @@ def compile_network(
     """Compile a model into one file that runs by itself."""
     _require_file(output)
     options: dict[str, Any] = {"dtype": dtype, "calibration": calibration, "reduce_range": reduce_range, "isa": isa}
+    options["keep_float"] = keep_float or ()
     with display.progress_bar("Compiling") as progress:
         report = compiling.compile_network(
             source, output, input_shapes=_shapes(input_shape), winograd=winograd, progress=progress, **options

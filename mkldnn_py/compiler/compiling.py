@@ -1,6 +1,7 @@
 """Compile an ONNX model into a network that runs by itself."""
 
 import json
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +11,13 @@ from mkldnn_py.artifact import Artifact, container, files, manifest, reader, wri
 from mkldnn_py.checkpoints import outputs, target, unpacker
 from mkldnn_py.checkpoints.sources import find_source, folder, naming
 from mkldnn_py.checkpoints.sources.sniff import identify
-from mkldnn_py.compiler import listing, narrowing, tracing, weights
+from mkldnn_py.compiler import listing, narrowing, recipes, storage, tracing, weights
 from mkldnn_py.compiler.calibration import calibrate
 from mkldnn_py.compiler.network_report import NetworkReport, report_on
 from mkldnn_py.compiler.opened import NetworkFile
 from mkldnn_py.compiler.passes import winograd as winograd_pass
 from mkldnn_py.compiler.passes.simplifying import simplified
+from mkldnn_py.compiler.recipes import Recipe
 from mkldnn_py.compiler.samples import read_samples
 from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
 from mkldnn_py.ir import checks, stored, stored_ports
@@ -29,7 +31,9 @@ from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.record import CONDITIONS, NETWORK, PROGRAM, STAGES
+from mkldnn_py.values.text import printable
 
+_LARGE_ERROR = 0.1
 _RECIPE = "narrowing"  # the extension that holds it
 
 
@@ -38,7 +42,7 @@ class SourceNetwork(NamedTuple):
 
     blueprint: Blueprint
     metadata: dict[str, str]
-    recipe: narrowing.Recipe | None  # by which it was narrowed
+    recipe: Recipe | None  # by which it was narrowed
 
 
 def compile_network(
@@ -48,6 +52,7 @@ def compile_network(
     input_shapes: InputShapes | None = None,
     dtype: object = None,
     calibration: Any = None,
+    keep_float: Sequence[str] = (),
     reduce_range: bool = False,
     winograd: bool = True,
     isa: str | None = None,
@@ -64,13 +69,15 @@ def compile_network(
         It may be the source's own path only if that is a compiled file, and keeps its precision.
     input_shapes : optional
         The usual shapes of the inputs by name, or one shape for all of them. Free sizes stay free.
-    dtype : {"f32", "bf16", "s8"}, optional
+    dtype : {"f32", "bf16", "s8", "s4"}, optional
         The type for the layers of a float model. Inputs and outputs keep their types.
     calibration : path, dict of arrays or array, optional
-        Samples of each input, along its first axis, for s8. Without them only linear layers are quantized, and they
-        find the range of their input on each call.
+        Samples of each input, along its first axis. With them the error is measured, layers that do much harm keep
+        more bits, and s8 also takes convolutions.
+    keep_float : list of str
+        Patterns for the names of layers, tables or weights that are not to be narrowed.
     reduce_range : bool
-        Use 7 bits for s8 weights, which is faster on a CPU without VNNI.
+        Use 7 bits for the weights of layers that are calibrated for s8.
     winograd : bool
         Store 3x3 weights transformed, where that is faster at the usual shapes. They take up to 4 times the bytes.
     isa : str, optional
@@ -87,7 +94,7 @@ def compile_network(
     """
     output = files.as_path(output, "output")
     packed_by = writer.this_machine() | ({} if isa is None else {"isa": target.isa_name(isa)})
-    recipe, calibrated = narrowing.make_recipe(dtype, reduce_range, calibration is not None), None
+    recipe, calibrated = recipes.make_recipe(dtype, reduce_range, calibration is not None, keep_float), None
     if not isinstance(source, SourceNetwork):
         source = read_source(source, output, may_replace=recipe is None)
     blueprint, metadata, earlier = source
@@ -96,19 +103,20 @@ def compile_network(
     if recipe is not None:
         if earlier is not None:
             raise ArgumentError(f"the source is in {earlier.dtype} already; start from the float model")
-        blueprint = narrowing.with_dense_weights(blueprint)
+        blueprint = storage.with_dense_weights(blueprint)
+        recipe = recipes.with_exceptions(recipe, blueprint, keep_float)
         if calibration is not None:
             feeds, sample_files = read_samples(calibration, blueprint.inputs)
             outputs.protect(output, sample_files)
-            calibrated = calibrate(blueprint, recipe, feeds)
+            calibrated = calibrate(blueprint._replace(outputs=ports), recipe, feeds)
             recipe = calibrated.recipe
         blueprint = narrowing.narrowed(blueprint, recipe)
     forms, recipe = _usual_forms(blueprint), recipe or earlier
     before = winograd_pass.sides_in(blueprint)
     sides = {} if not winograd else before if forms is None else winograd_pass.choose(blueprint, forms)
-    blueprint, tensors = weights.pending_constants(winograd_pass.with_sides(blueprint, sides))
+    blueprint, tensors = weights.pending_constants(storage.compacted(winograd_pass.with_sides(blueprint, sides)))
     blueprint = blueprint._replace(outputs=ports)
-    extensions = {NETWORK: stored.to_json(blueprint)} | ({_RECIPE: recipe._asdict()} if recipe else {})
+    extensions = {NETWORK: stored.to_json(blueprint)} | ({_RECIPE: recipe.to_json()} if recipe else {})
     try:
         stored.checked(json.loads(json.dumps(extensions[NETWORK])), blueprint.constants)
     except (ValueError, TypeError) as error:
@@ -129,7 +137,12 @@ def compile_network(
         requires=requires,
         progress=progress,
     )
-    return report_on(output, recipe, calibrated)
+    report = report_on(output, recipe, calibrated)
+    if report.error is not None and report.error > _LARGE_ERROR:
+        name = max(report.errors, key=report.errors.__getitem__)
+        message = f"output {name!r} differs from the float model's by {report.error:.0%} on the samples; see keep_float"
+        warnings.warn(printable(f"{output}: {message}"), RuntimeWarning, stacklevel=2)
+    return report
 
 
 def _program(blueprint: Blueprint, tensors: dict[str, writer.Pending]) -> tuple[dict[str, Any], Array] | None:
@@ -177,7 +190,7 @@ def _difference(artifact: Artifact, source: Any) -> str | None:
     ours, (theirs, _, earlier) = stored.read(artifact), read_source(source)
     if earlier is None and (recipe := _recipe_in(artifact)) is not None:
         try:
-            theirs = narrowing.narrowed(narrowing.with_dense_weights(theirs), recipe)
+            theirs = narrowing.narrowed(storage.with_dense_weights(theirs), recipe)
         except KeyError:
             return "it was calibrated for other layers than the source has"
     sides = {
@@ -185,7 +198,8 @@ def _difference(artifact: Artifact, source: Any) -> str | None:
         for name, side in winograd_pass.sides_in(ours).items()
         if name in theirs.constants and theirs.constants[name].shape[2:] == (3, 3)
     }
-    theirs = weights.with_roles(winograd_pass.with_sides(theirs, {**winograd_pass.sides_in(theirs), **sides}))[0]
+    theirs = winograd_pass.with_sides(theirs, {**winograd_pass.sides_in(theirs), **sides})
+    ours, theirs = storage.expanded(ours), storage.expanded(weights.with_roles(storage.compacted(theirs))[0])
     if list(map(_plain, ours.nodes)) != list(map(_plain, theirs.nodes)) or ours.results != theirs.results:
         return "its graph is not the one that this release makes of the source"
     filters = {node.inputs[1] for node in ours.nodes if node.op in ("Conv", "WinogradConv")}
@@ -222,10 +236,10 @@ def _are_alike(first: Array, second: Array, is_filter: bool) -> bool:
     return bool(np.isclose(first, second, 0, 1e-6 * largest, equal_nan=True).all())
 
 
-def _recipe_in(artifact: Artifact) -> narrowing.Recipe | None:
+def _recipe_in(artifact: Artifact) -> Recipe | None:
     data = reader.parts(artifact)[1].extensions.get(_RECIPE)
     try:
-        return None if data is None else narrowing.recipe_from_json(data)
+        return None if data is None else recipes.recipe_from_json(data)
     except (ValueError, TypeError) as error:
         raise ArtifactError(f"{artifact.path}: its record of narrowing is damaged: {error}") from None
 
@@ -239,7 +253,7 @@ def read_source(source: Any, output: str | None = None, *, may_replace: bool = F
         kind = identify(path)
         if kind == "safetensors" and manifest.KEY in container.Container(path).metadata:
             artifact = Artifact(path)
-            return SourceNetwork(stored.read(artifact), dict(artifact.metadata), _recipe_in(artifact))
+            return SourceNetwork(storage.expanded(stored.read(artifact)), dict(artifact.metadata), _recipe_in(artifact))
         if kind != "onnx":
             raise ArgumentError("it holds weights but no graph; compile its PyTorch model with mkldnn_py.torch.export")
         blueprint = import_model(file := OnnxFile(path, locate))

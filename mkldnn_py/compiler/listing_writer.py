@@ -24,7 +24,7 @@ class ListingWriter:
     def step(self, step: LoweredStep) -> ListedStep:
         assert step.result is not None
         node, layouts = step.node, ((step.source or step.result).layout, step.result.layout)
-        picks = node.input(1), self.sizes(step.index_limit)
+        picks = node.input(0 if node.op == "Rows" else 1), self.sizes(step.index_limit)
         calls = list(map(self._call, step.actions))
         return ListedStep(node.name, node.op, *layouts, step.fused, self.sizes(step.result.shape), *picks, calls)
 

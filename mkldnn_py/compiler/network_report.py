@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from mkldnn_py.artifact import Artifact
+from mkldnn_py.compiler import storage
 from mkldnn_py.compiler.calibration import Calibrated
-from mkldnn_py.compiler.narrowing import Recipe, why_float
+from mkldnn_py.compiler.passes.tables import table_of
 from mkldnn_py.compiler.passes.winograd import sides_in
+from mkldnn_py.compiler.recipes import Recipe, why_float
 from mkldnn_py.engine import layouts
 from mkldnn_py.ir import stored
 from mkldnn_py.ir.model import Blueprint, Port, count_ops, summary
@@ -42,13 +44,16 @@ class NetworkReport(NamedTuple):
     winograd_bytes : int
         What that adds to the file.
     narrow : dict of str to str
-        The layers on int8 or bfloat16, each with its type.
+        The layers on int4, int8 or bfloat16, each with its type.
     left_in_float : dict of str to str
         The other layers, products and tables of such a network, each with the reason.
     two_passes : float
         The share of its int8 weights that a CPU without VNNI multiplies in two passes, to keep the sums exact.
+    errors : dict of str to float
+        For each output, on the samples of a calibration: the root mean square of its error over that of its values,
+        or for integers the share that differ. Positions that an attention mask hides do not count.
     error : float or None
-        On the samples of a calibration: the root mean square of the outputs' error, relative to that of the outputs.
+        The worst of those.
     worst_layers : dict of str to float
         The layers that cause most of it, each with the error if it alone is quantized.
     """
@@ -65,6 +70,7 @@ class NetworkReport(NamedTuple):
     two_passes: float
     error: float | None
     worst_layers: dict[str, float]
+    errors: dict[str, float]
 
     def __str__(self) -> str:
         lines = summary(self.inputs, self.outputs, self.ops)
@@ -87,7 +93,10 @@ class NetworkReport(NamedTuple):
                 "exact. Weights of 7 bits take one: quantize with reduce_range."
             )
         if self.error is not None:
-            yield f"On the samples, the outputs differ from the float model's by {self.error:.2%}"
+            worst_first = sorted(self.errors.items(), key=lambda pair: -pair[1])
+            listed = (f"{error:.2%} in {name}" for name, error in worst_first)
+            yield _listed("On the samples, the outputs differ from the float model's by", listed).replace(":", "", 1)
+        if self.worst_layers:
             yield _listed(
                 "Most of that comes from", (f"{name} ({error:.2%})" for name, error in self.worst_layers.items())
             )
@@ -98,6 +107,9 @@ def report_on(path: str, recipe: Recipe | None, calibrated: Calibrated | None) -
     blueprint = stored.read(Artifact(path, verify=False))
     constants, sides = blueprint.constants, sides_in(blueprint)
     narrow_layers = {node.name: constants[node.inputs[1]].dtype.name for node in blueprint.nodes if node.op in NARROW}
+    narrow_layers |= {
+        node.name: f"int{node.attributes['bits']}" for node in blueprint.nodes if node.op == "BlockedLinear"
+    }
     return NetworkReport(
         blueprint.inputs,
         blueprint.outputs,
@@ -107,10 +119,13 @@ def report_on(path: str, recipe: Recipe | None, calibrated: Calibrated | None) -
         {node.name: sides[node.inputs[1]] for node in blueprint.nodes if node.op == "WinogradConv"},
         sum(4 * math.prod(constants[name].shape[:2]) * ((side + 2) ** 2 - 9) for name, side in sides.items()),
         narrow_layers,
-        _left_in_float(blueprint, recipe or Recipe("s8", ranges={})) if recipe or narrow_layers else {},
+        _left_in_float(storage.expanded(blueprint), recipe or Recipe("s8", ranges={}))
+        if recipe or narrow_layers
+        else {},
         _share_of_two_passes(blueprint),
-        calibrated.error if calibrated else None,
+        max(calibrated.errors.values()) if calibrated else None,
         calibrated.worst_layers if calibrated else {},
+        calibrated.errors if calibrated else {},
     )
 
 
@@ -125,8 +140,11 @@ def _left_in_float(blueprint: Blueprint, recipe: Recipe) -> dict[str, str]:
             )
         elif node.op in ("MatMul", "Gemm", "Einsum", "Attention"):
             reasons[node.name] = "they multiply activations"
+        elif table is not None and node.outputs[0] in recipe.kept:
+            reasons[node.name] = recipe.kept[node.outputs[0]]
         elif table is not None and table.dtype.name == "float32" and table.ndim > 1:
-            reasons[node.name] = "they are tables"
+            if recipe.dtype != "bf16" or not table_of(node, blueprint.constants):
+                reasons[node.name] = "they are tables"
     return reasons
 
 

@@ -43,7 +43,7 @@ def _calls(port: Port, samples: Array) -> list[Array]:
     if not samples.size:
         raise ArgumentError(f"{subject} are empty")
     for index, sample in enumerate(samples):
-        if not np.isfinite(sample).all():
+        if not (sample < np.inf).all():  # a mask may hold minus infinity
             raise ArgumentError(f"{subject} hold NaN or infinity, the first in number {index}")
     if port.shape is not None and samples.ndim == len(port.shape) + 1:
         return [np.asarray(sample, order="C") for sample in samples]

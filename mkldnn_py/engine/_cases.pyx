@@ -164,6 +164,10 @@ cdef class Cases:
                     raise ArgumentError("the program writes to an input")
                 frame.arguments[index + 1] = start_of(arguments[index], frame.extent(index + 1), index)
             case.program.launch_in(frame, arguments, watch)
+        except ArgumentError:
+            if frame.has_dropped_nan():
+                self.check_nan(case, arrays, [])  # which names an input that is to blame
+            raise
         finally:
             has_dropped_nan = frame.has_dropped_nan()
             case.program.idle.push_back(frame)

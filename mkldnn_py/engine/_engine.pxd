@@ -38,6 +38,7 @@ cdef extern from "engine/program.h" namespace "engine" nogil:
         kNone
         kIndexOutOfRange
         kOutOfMemory
+        kQuantizedNan
     cppclass OperatorSource:
         pass
     cppclass Setting:

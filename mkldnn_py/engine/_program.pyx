@@ -374,6 +374,8 @@ cdef object error_for(engine.Failure failure, size_t step):
         error = OutOfRangeError("an index is out of range")
         error.step = step
         return error
+    if failure == engine.Failure.kQuantizedNan:
+        return ArgumentError("Network: a value that is rounded to 8 bits holds NaN, which no output would show")
     if failure == engine.Failure.kOutOfMemory:
         return AllocationError("a kernel ran out of memory")
     return UnsupportedError("a kernel failed")

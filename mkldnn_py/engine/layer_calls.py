@@ -70,10 +70,19 @@ def kernel_name(taps: int, is_depthwise: bool, transposed: bool) -> str:
 
 
 def add_layer(
-    builder: Builder, sizes: LayerSizes, transposed: bool, has_bias: bool, post_ops: tuple[PostOp, ...], *places: Any
+    builder: Builder,
+    sizes: LayerSizes,
+    transposed: bool,
+    has_bias: bool,
+    post_ops: tuple[PostOp, ...],
+    *places: Any,
+    stored_as: str = "float32",
 ) -> None:
-    """Add a layer of floats, whose weights lie in `layouts.panel_layout`."""
+    """Add a layer of floats, whose weights lie in `layouts.panel_layout`. A plain one may have them in 16 bits."""
     label, settings = f"panels:{kernel_name(sizes.taps, sizes.is_depthwise, transposed)}", _settings(has_bias, post_ops)
+    if stored_as != "float32":
+        builder.add(Call(f"convolution from {stored_as}", settings, sizes.flat(), f"{label}:{stored_as}"), *places)
+        return
     if not transposed:
         builder.add(Call("depthwise" if sizes.is_depthwise else "convolution", settings, sizes.flat(), label), *places)
         return
@@ -107,6 +116,33 @@ def narrow_convolution(
     """
     label = f"{'bf16' if is_bfloat else 'int8'}:{kernel_name(sizes.taps, False, False)}"
     return Call("narrow convolution", [is_bfloat, has_weight_zeros, *_settings(False, post_ops)], sizes.flat(), label)
+
+
+class BlockedForm(NamedTuple):
+    """That of a `Blocked`."""
+
+    bits: int
+    scale_type: str
+    has_zeros: bool
+    block: int
+
+    def settings(self) -> list[str | float]:
+        """Return them as operators/blocked.h reads them."""
+        return [str(self.bits), self.scale_type, self.has_zeros]
+
+
+def blocked(sizes: LayerSizes, form: BlockedForm, rounds: bool, has_bias: bool, post_ops: tuple[PostOp, ...]) -> Call:
+    """A linear layer on blocked weights, which takes their scales and zero points last."""
+    name, label = ("rounding", f"int{form.bits}:blocks") if rounds else ("widening", f"panels:product:int{form.bits}")
+    settings = [*form.settings(), *_settings(has_bias, post_ops)]
+    return Call(f"blocked, {name}", settings, (*sizes.flat(), form.block), label)
+
+
+def table_rows(shape: Shape, count: int, form: BlockedForm | str) -> Call:
+    """Take rows of a linear layer's weight, as floats. operators/table_rows.cpp says what it takes."""
+    if isinstance(form, str):
+        return Call("rows of floats", (form,), (*shape, count), "rows")
+    return Call("rows of blocks", form.settings(), (*shape, count, form.block), "rows")
 
 
 def depthwise_of_bytes(sizes: LayerSizes, post_ops: tuple[PostOp, ...] | Epilogue) -> Call:

@@ -26,10 +26,15 @@ def is_depthwise(weight: Shape, groups: int) -> bool:
 
 
 @cache.memoized(256)
-def panel_layout(weight: Shape, groups: int, transposed: bool, data_type: DataType = DataType.f32) -> MemoryDesc:
-    """Return ``Ab16a`` for a matrix, ``Acdb16a`` for a 2-D convolution, and ``AcdB16a4b`` for one in s8."""
+def panel_layout(
+    weight: Shape, groups: int, transposed: bool, data_type: DataType = DataType.f32, in_words: bool = True
+) -> MemoryDesc:
+    """Return ``Ab16a`` for a matrix, ``Acdb16a`` for a 2-D convolution, and ``AcdB16a4b`` for one in s8.
+
+    Weights that are only stored in 16 bits, and multiplied as floats, lie as floats do: not `in_words`.
+    """
     shape = stored_shape(weight, groups, transposed)
-    axes, in_word = "abcdef"[: len(shape)], WORD // data_type.to_numpy().itemsize
+    axes, in_word = "abcdef"[: len(shape)], WORD // data_type.to_numpy().itemsize if in_words else 1
     if is_depthwise(weight, groups) and not transposed and in_word == 1:
         return MemoryDesc(shape, data_type, f"A{axes[1:]}{PANEL}a")
     group = "a" if groups > 1 else ""

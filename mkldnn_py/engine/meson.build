@@ -3,7 +3,7 @@ is_sanitized = get_option('b_sanitize') != 'none'
 options = is_sanitized ? [] : ['optimization=2', 'b_ndebug=true']
 
 kernels = files(
-  'kernels/along_axis.cpp', 'kernels/depthwise.cpp', 'kernels/finish.cpp', 'kernels/loops.cpp',
+  'kernels/along_axis.cpp', 'kernels/blocked.cpp', 'kernels/depthwise.cpp', 'kernels/finish.cpp', 'kernels/loops.cpp',
   'kernels/matrices.cpp', 'kernels/narrow_tiles.cpp', 'kernels/table.cpp', 'kernels/tiles.cpp',
   'kernels/transposes.cpp', 'kernels/windows.cpp', 'kernels/winograd.cpp',
 )
@@ -11,13 +11,14 @@ operators = files(
   'operators/along_axis.cpp', 'operators/blocks.cpp', 'operators/convolution.cpp', 'operators/copy.cpp',
   'operators/elementwise.cpp', 'operators/layer.cpp', 'operators/lines.cpp', 'operators/narrow_convolution.cpp',
   'operators/numbers.cpp', 'operators/products.cpp', 'operators/resize.cpp', 'operators/subnormals.cpp',
+  'operators/blocked.cpp', 'operators/table_rows.cpp',
   'operators/recur.cpp', 'operators/suppress.cpp', 'operators/walk.cpp', 'operators/winograd.cpp',
 )
 
 # The kernels are built once for each instruction set. Its header in isa/ turns its instructions on.
 instruction_sets = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
-  instruction_sets += {'avx2': [], 'avx512': files('kernels/amx.cpp')}
+  instruction_sets += {'avx2': [], 'avx512': files('kernels/amx.cpp', 'kernels/amx_blocked.cpp')}
 endif
 threads = files('threads/count.cpp', 'threads/openmp.cpp', 'threads/pool.cpp', 'threads/team.cpp')
 engine = [

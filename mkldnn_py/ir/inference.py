@@ -76,6 +76,14 @@ class Values:
             if name and name not in self.known:
                 self.learn(name, symbolic.simplest_form(self.forms[name]))
 
+    def forms_of(self, node: Node) -> Sequence[Form]:
+        """Return the forms of the results of a node whose inputs have theirs, and learn nothing."""
+        inputs = [self.forms[name] if name else None for name in node.inputs]
+        try:
+            return forms_of(node.op, inputs, node.attributes)
+        except MISTAKES as error:
+            raise failure(node, inputs, error) from None
+
     def infer(self, node: Node) -> bool:
         """Note the forms of a node's results. If its inputs decide them, note their values too, and return True."""
         self.simplify(node.inputs)

@@ -17,8 +17,10 @@ from mkldnn_py.engine import Program, calls, layer_calls, layouts
 from mkldnn_py.engine.builder import Place, ProgramBuilder
 from mkldnn_py.engine.epilogue import ADD_QUANTIZED, QUANTIZE, TO_BFLOAT, Epilogue
 from mkldnn_py.ir.ops import OPS, recurrent
+from mkldnn_py.ir.ops.blocked import block_of
 from mkldnn_py.tensor import lay_out, stored_bytes
-from mkldnn_py.values import activations, winograd
+from mkldnn_py.values import activations, blocked, winograd
+from mkldnn_py.values.dtypes import to_data_type
 from mkldnn_py.values.geometry import Slide
 from mkldnn_py.values.post_op import SUM, PostOp
 from mkldnn_py.values.views import View, dense
@@ -358,7 +360,7 @@ def products(t):
     offsets = np.arange(columns) - np.arange(rows)[:, None]
     weights = weights * (seen := (-before <= offsets) & (offsets <= after))
     if seen.any(1).all():
-        call = calls.attention(views(*arrays), 1 / depth, band=(-before, after))
+        call = calls.attention(views(*arrays), 1 / depth, band=(-before, after + 1))
         close(t.run(call, *arrays)[0], weights / weights.sum(2)[..., None] @ values)
 
 
@@ -387,7 +389,7 @@ def recurrences(t):
     options = {"cell": cell, "direction": direction, "functions": functions, "clip": clip}
     expected = OPS["Recur"].meaning(x, weight, *states, lengths, extra if extras else None, **options)
     call = calls.recur((steps, batch, size), cell, direction, clip, recurrent.functions_in(functions), [1, extras > 0])
-    panels = stored_bytes(lay_out(weight, layouts.panel_layout(weight.shape, 1, False)))
+    panels = stored_bytes(lay_out(weight, layouts.panel_layout(weight.shape, 1, False), 1, False, None, None))
     results = t.run(call, x, panels, lengths, extra, np.zeros_like(expected[0]), *states)[4:]
     for actual, wanted in zip(results, expected[: 3 if "lstm" in cell else 2], strict=False):
         close(actual, wanted)
@@ -409,8 +411,79 @@ def suppression(t):
     )
 
 
+def blocked_matrix(t):
+    bits, block, outputs = t.pick(4, 8), t.pick(8, 16, 32, 32, 40, 64, 96, 256), t.length()
+    inputs = t.pick(1, 3) * block - t.pick(0, 0, 5)
+    sizes, scale_type = (outputs, -(-inputs // block)), t.pick(np.float16, F32)
+    values = t.pick(t.bytes(outputs, inputs), np.full((outputs, inputs), 255, U8)) >> 8 - bits
+    zeros = t.pick(np.array(1 << bits - 1), t.bytes(*sizes) >> 8 - bits)
+    matrix = blocked.from_integers(values, scales := t.normal(*sizes).astype(scale_type), zeros, bits, block)
+    by_block = [np.broadcast_to(x, sizes).astype(float).repeat(block, 1)[:, :inputs] for x in (zeros, scales)]
+    own_block = block_of(*matrix)
+    form = layer_calls.BlockedForm(bits, matrix.scales.dtype.name, matrix.zeros is not None, own_block)
+    numbers = matrix.scales, matrix.scales if matrix.zeros is None else matrix.zeros
+    return matrix.values, numbers, form, (values - by_block[0]) * by_block[1]
+
+
+def blocked_layer(t):
+    """The source is made of what bytes hold exactly, so the rounding changes nothing."""
+    values, numbers, form, weight = blocked_matrix(t)
+    rows, (outputs, inputs), rounds = t.length(), weight.shape, t.pick(False, True, True)
+    span = form.block if form.bits == 8 or form.block < 32 else math.gcd(form.block, 32)
+    levels = t.pick(t.rng.integers(-63, 64, (rows, inputs)), np.full((rows, inputs), t.pick(63, -63)))
+    levels[:, ::span], levels[:, 1::span] = t.pick(127, -127), 0
+    x = (levels * 2.0 ** t.rng.integers(-3, 4, (rows, inputs // span + 1)).repeat(span, 1)[:, :inputs]).astype(F32)
+    (source, pitch), bias = t.with_gaps(x), t.normal(outputs)
+
+    def run(rows):
+        call = layer_calls.blocked(
+            layer_calls.LayerSizes(rows, 1, inputs, outputs, pitch, outputs), form, rounds, True, ()
+        )
+        return t.run(call, source[:rows], values, bias, np.zeros((rows, outputs), F32), *numbers)[3]
+
+    np.testing.assert_allclose(
+        y := run(rows), x @ weight.T + bias, rtol=1e-6, atol=(3e-7 if rounds else 1e-5) * (abs(x) @ abs(weight).T).max()
+    )
+    assert not rounds or (run(1) == y[:1]).all()
+
+
+def table_rows(t):
+    values, numbers, form, weight = blocked_matrix(t)
+    indices = t.rng.integers(-len(weight), len(weight), t.length())
+    result = np.zeros_like(weight[indices], F32)
+    close(
+        t.run(layer_calls.table_rows(weight.shape, len(indices), form), values, indices, result, *numbers)[2],
+        weight[indices],
+        1e-7,
+    )
+    table = weight.astype(t.pick(F32, BF16, np.float16))
+    panels = lay_out(
+        table, layouts.panel_layout(table.shape, 1, False, to_data_type(table.dtype), False), 1, False, None, None
+    )
+    call = layer_calls.table_rows(table.shape, len(indices), table.dtype.name)
+    assert (t.run(call, stored_bytes(panels), indices, result)[2] == table[indices]).all()
+
+
+def layer_from_halves(t):
+    axes, batch, groups, inputs, outputs = t.axes(), t.pick(1, 1, 3, 20), t.pick(1, 1, 2), t.pick(2, 17, 90), t.length()
+    weight = t.normal(groups * outputs, inputs, *[axis.kernel for axis in axes]) * F32.type(t.pick(1, 1e-5))
+    weight, groups = weight.astype(t.pick(BF16, np.float16)), groups if axes else 1
+    x, outputs = t.normal(batch, *[axis.size for axis in axes], groups * inputs), len(weight) // groups
+    sizes = layer_calls.LayerSizes(batch, groups, inputs, outputs, groups * inputs, len(weight), axes)
+    results = []
+    for stored in (weight, weight.astype(F32)):
+        layout = layouts.panel_layout(stored.shape, groups, False, to_data_type(stored.dtype), False)
+        builder, y = ProgramBuilder(4), np.zeros((batch, *[axis.result for axis in axes], len(weight)), F32)
+        layer_calls.add_layer(builder, sizes, False, False, (), *map(Place, range(4)), stored_as=stored.dtype.name)
+        results.append(
+            t.run_steps(builder.steps, [x, stored_bytes(lay_out(stored, layout, groups, False, None, None)), x, y])[3]
+        )
+    np.testing.assert_array_equal(*results)
+
+
 SWEEPS = [layer, winograd_layer, steps, narrow_layer, pool, copy, elementwise]
 SWEEPS += [conversions, along_an_axis, normalize, resize, products, sines, ranges, recurrences, suppression]
+SWEEPS += [blocked_layer, table_rows, layer_from_halves]
 
 if __name__ == "__main__":
     for sweep, seed in itertools.product(SWEEPS, range(int(sys.argv[2]))):

@@ -12,7 +12,11 @@ ONE_FOR_EACH_WIDTH = ["portable", "avx2", "avx512_core"]  # the others differ in
 
 @pytest.mark.parametrize(
     ("sweep", "isa"),
-    [(each, isa) for each in sweeps.SWEEPS for isa in (SETS if each is sweeps.narrow_layer else ONE_FOR_EACH_WIDTH)],
+    [
+        (each, isa)
+        for each in sweeps.SWEEPS
+        for isa in (SETS if each in (sweeps.narrow_layer, sweeps.blocked_layer) else ONE_FOR_EACH_WIDTH)
+    ],
 )
 def test_kernels_alone(sweep, isa):
     if isa not in engine.instruction_sets():

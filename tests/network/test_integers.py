@@ -154,7 +154,8 @@ def test_linear_layers_take_other_steps_too(rng, form):
         y = m.MatMul(x, m.weight(30, 21, axis=1) if form == "MatMul" else m.Transpose(m.weight(21, 30)))
     steps = m.steps_for(m.rounded(m.Mul(m.Tanh(m.Add(y, m.input(normal(rng, 9, 21)))), normal(rng, 21))))
     assert kernels(steps) == ["int8:product"]
-    assert steps[1].fused[-4:] == ("add", "tanh", "mul", "quantize")
+    assert steps[1].fused[-3:] == ("add", "tanh", "mul")
+    assert steps[2].op == "QuantizeLinear"  # by itself, as what is added could hold NaN
 
 
 def test_scales_along_the_inputs_stay_right_in_float(rng):

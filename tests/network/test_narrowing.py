@@ -72,7 +72,8 @@ def test_calibration(source, rng):
     np.savez(samples := source.with_name("samples.npz"), anything=normal(rng, 16, *SHAPE).astype(np.float64))
     path, x = source.with_name("s8.net"), normal(rng, 9, *SHAPE)
     shown = cli("compile", source, "-o", path, "--dtype", "s8", "--calibration", samples).stdout
-    assert all(part in shown for part in ("7 layers in int8", "reduce_range", "differ from the float", "comes from: "))
+    assert all(part in shown for part in ("7 layers in int8", "differ from the float", "comes from: "))
+    assert "two passes" not in shown
     assert 0.001 < error_of(path, x) < 0.03
     assert path.stat().st_size < 0.4 * source.stat().st_size
     steps = mk.Network(path).explain(x)
@@ -89,7 +90,7 @@ def test_calibration(source, rng):
             mk.compile_network(source.with_name("float.net"), read, dtype="s8", calibration=samples)
 
 
-def test_the_report_measures_the_error_and_blames_its_layer(tmp_path, rng):
+def test_the_report_measures_the_error_and_a_harmful_layer_stays_in_float(tmp_path, rng):
     m, spoilt = Model(), normal(rng, 32, 32)
     spoilt[0] *= 200  # it multiplies a feature that is always 0, and takes up the whole range
     x = m.Mul(
@@ -100,7 +101,8 @@ def test_the_report_measures_the_error_and_blames_its_layer(tmp_path, rng):
     samples = normal(rng, 20, 32)
     report = mk.compile_network(source, tmp_path / "s8.net", dtype="s8", calibration=samples, reduce_range=True)
     assert report.error == pytest.approx(error_of(tmp_path / "s8.net", samples), rel=1e-3)
-    assert next(iter(report.worst_layers)) == "matmul3"
+    assert (report.left_in_float, report.error < 0.05) == ({"matmul3": "each alone would do much harm"}, True)
+    assert mk.verify(tmp_path / "s8.net", source)
     assert report.two_passes == 0
 
 
@@ -126,7 +128,9 @@ def test_bad_samples(source, samples, cause):
 
 def test_bad_options(source, monkeypatch):
     for options, cause in [
-        ({"dtype": "f16"}, "f32, bf16 or s8"),
+        ({"dtype": "f16"}, "f32, bf16, s8 or s4"),
+        ({"keep_float": ["conv*"]}, "keep_float needs a dtype"),
+        ({"dtype": "s4", "keep_float": ["dense"]}, "'dense' matches no layer"),
         ({"calibration": source}, "calibration needs dtype s8"),
     ]:
         with pytest.raises(ValueError, match=cause):
@@ -138,8 +142,8 @@ def test_bad_options(source, monkeypatch):
 
 def test_without_samples_only_products_are_quantized(source, rng):
     report, x = mk.compile_network(source, path := source.with_name("s8.net"), dtype="s8"), normal(rng, 4, *SHAPE)
-    assert "6 left in float, as convolutions need samples for calibration: conv0" in str(report)
-    assert kernels(mk.Network(path).explain(x))[-1] == "int8:product"
+    assert "6 left in float, as convolutions need s8, and samples for calibration: conv0" in str(report)
+    assert kernels(mk.Network(path).explain(x))[-1].startswith("int8:blocks")
     assert 0.0001 < error_of(path, x) < 0.02
 
 
@@ -174,7 +178,7 @@ def test_bf16_keeps_residuals_and_tables_narrow_and_nan_visible(rng):
     y = m.Conv(m.Relu(m.Add(m.Conv(x, normal(rng, 16, 16, 1, 1) / 4), x)), normal(rng, 4, 16, 1, 1))
     network, steps = m.check(y, tolerance=2e-2, dtype="bf16")
     assert [step.fused for step in steps if step.fused] == [("to_bfloat16",), ("add_bfloat16", "relu", "to_bfloat16")]
-    assert (steps[0].op, steps[1].op) == ("Gather", "Cast")
+    assert "cast" in steps[0].kernel
     assert np.isnan(network(np.full(1, np.nan, np.float32), ids)).all()
 
 

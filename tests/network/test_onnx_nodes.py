@@ -74,7 +74,9 @@ def test_node_cases():
     ],
 )
 def test_every_case_of_these_passes(ops):
-    assert set(outcomes_of(f"^(?!.*string).*({ops})")) == {"passed"}
+    outcomes = outcomes_of(f"^(?!.*string).*({ops})")
+    assert outcomes.pop("passed")
+    assert [name for names in outcomes.values() for name in names] == []
 
 
 def test_quantized_cases():

@@ -11,10 +11,11 @@ from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
 from mkldnn_py.compiler.lowering.quantized import unsigned, zero_point
 from mkldnn_py.compiler.steps import Located, PackedWeight
 from mkldnn_py.engine import layer_calls, layouts
-from mkldnn_py.engine.epilogue import QUANTIZE, REQUANTIZE, Epilogue
-from mkldnn_py.engine.layer_calls import LayerSizes
+from mkldnn_py.engine.epilogue import Epilogue
+from mkldnn_py.engine.layer_calls import BlockedForm, LayerSizes
 from mkldnn_py.ir.ops import NARROW
-from mkldnn_py.ir.ops.operation import F32, is_float, require
+from mkldnn_py.ir.ops.blocked import block_of
+from mkldnn_py.ir.ops.operation import F32, INT64, require
 from mkldnn_py.ir.ops.quantized import S8, S32, U8
 from mkldnn_py.ir.ops.windows import filter_shape, layer_slides
 from mkldnn_py.tensor import stored_bytes
@@ -79,7 +80,9 @@ def _floats(
     if window.is_winograd:
         require(weight.desc == layouts.winograd_layout(weight.shape), _AS_COMPILED)
     else:
-        require(weight.desc == layouts.panel_layout(weight.shape, window.groups, window.transposed), _AS_COMPILED)
+        layout = layouts.panel_layout(weight.shape, window.groups, window.transposed, weight.desc.data_type, False)
+        is_plain = not window.transposed and not layouts.is_depthwise(weight.shape, window.groups)
+        require(weight.desc == layout and x.dtype == F32 and (is_plain or weight.dtype == F32), _AS_COMPILED)
     result, result_pitch, chain = _destination(b, window, Chain(post_ops, operands), x, bias)
     source, pitch, window = _source(b, window, x, b.constant(0, F32))
     sizes, added = window.sizes(x.shape[1], pitch, result_pitch), source if bias is None else b.in_layout(bias)
@@ -88,7 +91,9 @@ def _floats(
         sizes = sizes._replace(axes=[axis._replace(kernel=weight.shape[2]) for axis in window.axes])
         b.add(layer_calls.winograd(sizes, bias is not None, chain.post_ops), *places)
     else:
-        layer_calls.add_layer(b, sizes, window.transposed, bias is not None, chain.post_ops, *places)
+        layer_calls.add_layer(
+            b, sizes, window.transposed, bias is not None, chain.post_ops, *places, stored_as=weight.dtype.name
+        )
     return result
 
 
@@ -107,8 +112,6 @@ def _narrow(
     zeros, zero, x = np.resize(zeros, window.shape[1]), zero_point(b, zero, x.dtype), unsigned(b, x)  # type: ignore[arg-type]
     result, result_pitch, chain = _destination(b, window, Chain(post_ops, operands), x, may_sum_in_place=False)
     epilogue = Epilogue(result_type=S32.name) if window.dtype == S32 else chain.post_ops
-    reads_floats = any(is_float(each.dtype) and each.value is None for each in (x, *operands))
-    b.step.drops_nan |= reads_floats and any(step.name in (QUANTIZE, REQUANTIZE) for step in post_ops)
     if not isinstance(weight, PackedWeight):
         (source, pitch), panels = b.with_pitch(x), b.constant(layouts.depthwise_panels(weight.known, zeros))
         call = layer_calls.depthwise_of_bytes(window.sizes(x.shape[1], pitch, result_pitch), epilogue)
@@ -123,6 +126,61 @@ def _narrow(
     summary = weight if is_bfloat else b.constant(layouts.summary(tensor := weight.load(), stored_bytes(tensor)))
     call = layer_calls.narrow_convolution(sizes, epilogue, is_bfloat, bool(zeros.any()))
     b.add(call, source, weight.buffer, summary.buffer, result, *chain.operands, zero, b.constant(zeros))
+    return result
+
+
+def _blocked_form(values: Located, scales: Located, zeros: Located | None, bits: int, shape: Shape) -> BlockedForm:
+    parts: Any = values, scales, zeros
+    return BlockedForm(bits, scales.dtype.name, zeros is not None, block_of(parts[0], parts[1], parts[2], bits, shape))
+
+
+def _blocked(
+    b: StepBuilder,
+    forms: Forms,
+    x: Located,
+    values: Located,
+    bias: Located | None,
+    scales: Located,
+    zeros: Located | None = None,
+    *operands: Located,
+    bits: int,
+    shape: Shape,
+    rounds: int,
+    post_ops: tuple[PostOp, ...] = (),
+) -> Located:
+    x = b.reshaped(x, (math.prod(x.shape[:-1]), shape[1]))
+    window = _Window((x.shape[0], shape[0]), F32)
+    result, result_pitch, chain = _destination(b, window, Chain(post_ops, operands), x, may_sum_in_place=False)
+    (source, pitch), form = b.with_pitch(x), _blocked_form(values, scales, zeros, bits, shape)
+    call = layer_calls.blocked(
+        window.sizes(shape[1], pitch, result_pitch), form, bool(rounds), bias is not None, chain.post_ops
+    )
+    values, bias, scales, zeros = (b.in_layout(each or scales) for each in (values, bias, scales, zeros))
+    b.add(call, source, values, bias, result, *chain.operands, scales, zeros)
+    return b.reshaped(result, forms[0].shape)
+
+
+def _rows(
+    b: StepBuilder,
+    forms: Forms,
+    indices: Located,
+    table: Any,
+    scales: Located | None = None,
+    zeros: Located | None = None,
+    *,
+    bits: int = 0,
+    shape: Shape = (),
+) -> Located:
+    if scales is None and not isinstance(table, PackedWeight):
+        return b.apply("Cast", b.apply("Gather", table, indices), to=F32.name)
+    indices, result = b.in_layout(b.apply("Cast", indices, to=INT64.name)), b.new(dense(forms[0].shape))
+    b.step.index_limit = (shape or table.shape)[:1]
+    if scales is None:
+        require(table.desc == layouts.panel_layout(table.shape, 1, False, table.desc.data_type, False), _AS_COMPILED)
+        b.add(layer_calls.table_rows(table.shape, indices.size, table.dtype.name), table.buffer, indices, result)
+    else:
+        call = layer_calls.table_rows(shape, indices.size, _blocked_form(table, scales, zeros, bits, shape))
+        b.add(call, b.in_layout(table), indices, result, b.in_layout(scales), b.in_layout(zeros or scales))
     return result
 
 
@@ -191,5 +249,7 @@ RULES: dict[str, Rule] = {
     **{op: functools.partial(_convolution, op) for op in ("Conv", "ConvTranspose", "WinogradConv", "ConvSums")},
     "Linear": functools.partial(_linear, _floats),
     "LinearSums": functools.partial(_linear, _narrow),
+    "BlockedLinear": _blocked,
+    "Rows": _rows,
     "Scale": _scale,
 }

@@ -6,9 +6,7 @@ import numpy as np
 
 from mkldnn_py.compiler.passes.rewriting import rewriter_for
 from mkldnn_py.ir.model import Blueprint, Node
-from mkldnn_py.ir.ops.operation import F32
-
-_HALVES = ("float16", "bfloat16")
+from mkldnn_py.ir.ops.operation import F32, HALVES
 
 
 def _cast(name: str, x: str, result: str, dtype: np.dtype[Any]) -> Node:
@@ -17,23 +15,23 @@ def _cast(name: str, x: str, result: str, dtype: np.dtype[Any]) -> Node:
 
 def widened(blueprint: Blueprint) -> Blueprint:
     """Return a model that has 16-bit weights with all its values in float32, and any other as it is."""
-    halves = {name: value for name, value in blueprint.constants.items() if value.dtype.name in _HALVES}
+    halves = {name: value for name, value in blueprint.constants.items() if value.dtype.name in HALVES}
     if not any(value.ndim > 1 for value in halves.values()):
         return blueprint
     rewriter = rewriter_for(blueprint)
-    wide = {port.name: rewriter.new_name(port.name) for port in blueprint.inputs if port.dtype.name in _HALVES}
+    wide = {port.name: rewriter.new_name(port.name) for port in blueprint.inputs if port.dtype.name in HALVES}
     nodes = [_cast(name, name, new, F32) for name, new in wide.items()]
     for node in blueprint.nodes:
         node = node._replace(inputs=tuple(wide.get(name, name) for name in node.inputs))
-        if node.op == "Cast" and node.attributes["to"] in _HALVES:  # it still rounds, and overflows
+        if node.op == "Cast" and node.attributes["to"] in HALVES:  # it still rounds, and overflows
             rounded = rewriter.new_name(node.outputs[0])
             nodes += [node._replace(outputs=(rounded,)), _cast(node.name, rounded, node.outputs[0], F32)]
         else:
-            types = {key: F32.name for key in ("dtype", "output_dtype") if node.attributes.get(key) in _HALVES}
+            types = {key: F32.name for key in ("dtype", "output_dtype") if node.attributes.get(key) in HALVES}
             nodes.append(node._replace(attributes={**node.attributes, **types}))
     results = list(blueprint.results)
     for index, (port, name) in enumerate(zip(blueprint.outputs, blueprint.results, strict=True)):
-        if port.dtype.name in _HALVES:
+        if port.dtype.name in HALVES:
             results[index] = rewriter.new_name(name)
             nodes.append(_cast(port.name, wide.get(name, name), results[index], port.dtype))
     constants = blueprint.constants | {name: np.asarray(value).astype(F32) for name, value in halves.items()}

@@ -7,6 +7,7 @@ import numpy as np
 from mkldnn_py.compiler.passes import constants
 from mkldnn_py.compiler.passes.affine import affine_of
 from mkldnn_py.compiler.passes.rewriting import Rewriter
+from mkldnn_py.errors import UnsupportedError
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.operation import F32, per_channel
 from mkldnn_py.ir.ops.quantized import BYTES, DQ, S8, U8
@@ -78,13 +79,37 @@ def with_bias(rewriter: Rewriter, node: Node, x: str, bias: str, rank: int) -> l
     return [Node("Add", node.name, (x, bias), node.outputs, {})] if bias else []
 
 
+def behind_transpose(rewriter: Rewriter, node: Node) -> tuple[str, bool]:
+    """Return the matrix of a MatMul or a Gemm, and whether that has its outputs last."""
+    name, is_swapped = node.inputs[1], not node.attributes.get("transB")
+    transpose = rewriter.maker(name, "Transpose")
+    if transpose is not None and tuple(transpose.attributes.get("perm", (1, 0))) == (1, 0):
+        return transpose.inputs[0], not is_swapped
+    return name, is_swapped
+
+
+def is_plain(node: Node) -> bool:
+    """Tell whether a layer takes its input, its product and its bias as they are."""
+    given = node.attributes
+    return (
+        not given.get("transA") and given.get("alpha", 1.0) == 1 and (not node.input(2) or given.get("beta", 1.0) == 1)
+    )
+
+
+def could_wrap(values: Array, zero: Array | None = None) -> bool:
+    """Tell whether the sums of some bytes by a weight, with its outputs first, would pass 32 bits."""
+    if values[0].size * 255 * 255 < 2**31:
+        return False
+    zeros = np.resize(0 if zero is None else zero, len(values)).astype(np.int16)
+    return any(
+        255 * int(np.abs(row.astype(np.int16) - own).sum()) >= 2**31 for row, own in zip(values, zeros, strict=True)
+    )
+
+
 def _dequantized_weight(rewriter: Rewriter, node: Node) -> ByteWeight | None:
     """Return the constant bytes that the second input of a float layer is made of."""
     known, is_conv = rewriter.values.known, node.op == "Conv"
-    name, is_swapped = node.inputs[1], not is_conv and not node.attributes.get("transB")
-    transpose = None if is_conv else rewriter.maker(name, "Transpose")
-    if transpose is not None and tuple(transpose.attributes.get("perm", (1, 0))) == (1, 0):
-        name, is_swapped = transpose.inputs[0], not is_swapped
+    name, is_swapped = (node.inputs[1], False) if is_conv else behind_transpose(rewriter, node)
     maker = rewriter.maker(name, DQ)
     if maker is None or not all(name in known for name in maker.inputs if name) or maker.attributes.get("block_size"):
         return None
@@ -101,14 +126,17 @@ def _dequantized_weight(rewriter: Rewriter, node: Node) -> ByteWeight | None:
 
 
 def _of_float_layer(rewriter: Rewriter, node: Node) -> list[Node] | None:
-    source, given, bias = rewriter.maker(node.inputs[0], DQ), node.attributes, node.input(2)
-    is_plain = not given.get("transA") and given.get("alpha", 1.0) == 1 and (not bias or given.get("beta", 1.0) == 1)
-    if source is None or not is_plain or affine_of(rewriter, source) is None:
+    source, bias = rewriter.maker(node.inputs[0], DQ), node.input(2)
+    if source is None or not is_plain(node) or affine_of(rewriter, source) is None:
         return None
     weight, known = _dequantized_weight(rewriter, node), rewriter.values.known
     if weight is None or (bias and (bias not in known or known[bias].shape != known[weight.name].shape[:1])):
         return None
-    return scaled_layer(rewriter, node, source.inputs, weight, bias)
+    return (
+        None
+        if could_wrap(known[weight.name], weight.zero)
+        else scaled_layer(rewriter, node, source.inputs, weight, bias)
+    )
 
 
 def _of_integer_op(rewriter: Rewriter, node: Node) -> list[Node] | None:
@@ -126,6 +154,8 @@ def _of_integer_op(rewriter: Rewriter, node: Node) -> list[Node] | None:
     ):
         return None
     weight = ByteWeight(name if is_conv else rewriter.transposed(name), known.get(zero))
+    if could_wrap(known[weight.name], weight.zero):
+        raise UnsupportedError(f"{node}: its weights are so many and so large that its sums could pass 32 bits")
     return [_sums(rewriter, node, x, x_zero, weight, node.outputs[0])]
 
 

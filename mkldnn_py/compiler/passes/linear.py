@@ -8,6 +8,8 @@ from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.operation import F32
 
+JOINED = " + "  # stands between the names of layers that run as one
+
 
 def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
     """Replace a MatMul, or a Gemm that adds no more than a bias, by a Linear."""
@@ -54,7 +56,7 @@ def join_siblings(rewriter: Rewriter) -> None:
         )
         outputs = tuple(each.outputs[0] for each in group)
         return [
-            node._replace(inputs=(node.inputs[0], *joined), outputs=(whole,)),
+            Node("Linear", JOINED.join(each.name for each in group), (node.inputs[0], *joined), (whole,), {}),
             Node("Split", node.name, (whole, sizes), outputs, {"axis": -1, "outputs": len(group)}),
         ]
 

@@ -10,7 +10,7 @@ from mkldnn_py.ir import symbolic
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops import FLOAT_LAYERS, NARROW
 from mkldnn_py.ir.ops.movement import permutation
-from mkldnn_py.ir.ops.operation import F32, MOST_AXES
+from mkldnn_py.ir.ops.operation import F32, MOST_AXES, is_float
 from mkldnn_py.ir.ops.quantized import DQ, S32, Q
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.post_op import ADD, Chain, PostOp, operand_kind
@@ -18,6 +18,8 @@ from mkldnn_py.values.sizes import same_shape
 
 _ARITHMETIC = {"Add": "add", "Sum": "add", "Mul": "mul", "Sub": "sub", "Div": "div", "PRelu": "prelu"}
 _MOST_STEPS = 12
+_ON_ANY_CONSTANTS = ("Scale", "BlockedLinear")
+_MAKING_NAN = ("sqrt", "log", "pow", "div", "exp")
 
 
 def fuse(rewriter: Rewriter, node: Node) -> list[Node] | None:
@@ -45,18 +47,20 @@ def _choices(node: Node) -> list[tuple[str, str]]:
 
 
 def _first_operand(layer: Node) -> int:
-    return 4 if layer.op in NARROW else 3
+    return 5 if layer.op == "BlockedLinear" else 4 if layer.op in NARROW else 3
 
 
 def _layer_of(rewriter: Rewriter, name: str) -> tuple[Node, Chain] | None:
     """Return the layer that makes a value for one reader alone, and the steps that it takes to give it."""
     values, back = rewriter.values, rewriter.private_maker(name, DQ)
-    layer = rewriter.private_maker(name if back is None else back.inputs[0], *FLOAT_LAYERS, *NARROW, "Scale")
+    layer = rewriter.private_maker(name if back is None else back.inputs[0], *FLOAT_LAYERS, *NARROW, *_ON_ANY_CONSTANTS)
     if layer is None:
         return None
     (x, weight), groups = layer.inputs[:2], layer.attributes.get("group", 1)
     is_native = (
-        weight in values.packed or layer.op == "Scale" or is_depthwise_of_bytes(values.known.get(weight), groups)
+        weight in values.packed
+        or layer.op in _ON_ANY_CONSTANTS
+        or is_depthwise_of_bytes(values.known.get(weight), groups)
     )
     if not is_native or not all(values.forms[x].shape) or values.forms[x].ndim > MOST_AXES:
         return None
@@ -99,9 +103,18 @@ def _with_conversion(rewriter: Rewriter, node: Node) -> list[Node] | None:
         return _replaced(layer, chain, node)
     if node.op == "Cast" and (before, after.name) == (F32, "bfloat16"):
         return _replaced(layer, chain.then(PostOp(epilogue.TO_BFLOAT)), node)
-    if before == F32 and (affine := unsigned_affine(rewriter, node)):
+    if before == F32 and not _could_hold_nan(rewriter, layer, chain) and (affine := unsigned_affine(rewriter, node)):
         return _replaced(layer, chain.then(PostOp(epilogue.QUANTIZE, affine.scale, affine.zero)), node)
     return None
+
+
+def _could_hold_nan(rewriter: Rewriter, layer: Node, chain: Chain) -> bool:
+    """An epilogue would quantize NaN without a word. A step of its own looks for it."""
+    values = rewriter.values
+    floats = [
+        x for x in (layer.inputs[0], *chain.operands) if is_float(values.forms[x].dtype) and x not in values.known
+    ]
+    return bool(floats) or any(step.name in _MAKING_NAN for step in chain.post_ops)
 
 
 def _narrow_residual(rewriter: Rewriter, chain: Chain, operand: str) -> Chain | None:
@@ -122,7 +135,7 @@ def _behind_view(rewriter: Rewriter, node: Node, view: Node, operand: str) -> li
     """Run the step before a Reshape or a Transpose of the layer's result."""
     values, source = rewriter.values, view.inputs[0]
     moves = _opposite(rewriter, view, operand) if operand else []
-    if moves is None or not rewriter.private_maker(source, *FLOAT_LAYERS):
+    if moves is None or not rewriter.private_maker(source, *FLOAT_LAYERS, "BlockedLinear"):
         return None
     left = [move for move in moves if not values.infer(move)]
     values.forms[inner := rewriter.new_name(source)] = values.forms[source]
@@ -151,4 +164,4 @@ def _opposite(rewriter: Rewriter, view: Node, operand: str) -> list[Node] | None
 
 def _channels_last(layer: Node, shape: Shape, rank: int) -> Shape:
     full = (*[1] * (rank - len(shape)), *shape)
-    return full if layer.op in ("Linear", "LinearSums") else (full[0], *full[2:], full[1])
+    return full if layer.op in ("Linear", "LinearSums", "BlockedLinear") else (full[0], *full[2:], full[1])

@@ -3,12 +3,14 @@
 from mkldnn_py.compiler.passes import (
     activations,
     batch_norm,
+    blocked_layers,
     constants,
     half_floats,
     integer_layers,
     linear,
     padding,
     quantized,
+    tables,
 )
 from mkldnn_py.compiler.passes.rewriting import Rewriter, rewriter_for, rewritten
 from mkldnn_py.ir.model import Blueprint
@@ -28,9 +30,11 @@ def simplified(blueprint: Blueprint) -> Blueprint:
         activations.recognise,
         padding.absorb,
         linear.recognise,
+        blocked_layers.recognise,
     ):
         rewriter.rewrite(rule)
     batch_norm.fold_all(rewriter)
+    tables.tie(rewriter)
     linear.join_siblings(rewriter)
     return rewritten(blueprint, rewriter)
 
@@ -47,5 +51,6 @@ def _keep_integers(rewriter: Rewriter) -> None:
         quantized.quantize_sooner,
         quantized.as_tables(),
         integer_layers.recognise,
+        blocked_layers.recognise,
     ):
         rewriter.rewrite(rule)

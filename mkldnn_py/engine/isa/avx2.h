@@ -39,6 +39,11 @@ ALWAYS_INLINE Words load_widened(const uint16_t *from, int64_t count) {
     return Words(_mm256_cvtepu16_epi32(read_vector<__m128i>(from, count)));
 }
 
+ALWAYS_INLINE Vec load_half_floats(const uint16_t *from) { return _mm256_cvtph_ps(read_vector<__m128i>(from)); }
+ALWAYS_INLINE Words sum_of_halves(Words pairs) {
+    return Words(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi16(1)));
+}
+
 ALWAYS_INLINE void store_narrowed(uint8_t *to, Words values, int64_t count) {
     const __m256i in_halves = _mm256_shuffle_epi8(__m256i(values), _mm256_set1_epi32(0x0c080400));
     const __m256i joined = _mm256_permutevar8x32_epi32(in_halves, _mm256_set1_epi64x(4LL << 32));
@@ -57,7 +62,7 @@ ALWAYS_INLINE void store_four_as_bytes(uint8_t *to, const Vec (&values)[4], int 
 }
 
 ALWAYS_INLINE void add_vnni_products(Words &sums, Words x, Words w) {
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(w));
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(w));
 }
 
 END_KERNELS

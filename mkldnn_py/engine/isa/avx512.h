@@ -48,6 +48,11 @@ ALWAYS_INLINE Words load_widened(const uint16_t *from, int64_t count) {
     return Words(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first_lanes(count), from)));
 }
 
+ALWAYS_INLINE Vec load_half_floats(const uint16_t *from) { return _mm512_cvtph_ps(read_vector<__m256i>(from)); }
+ALWAYS_INLINE Words sum_of_halves(Words pairs) {
+    return Words(_mm512_madd_epi16(__m512i(pairs), _mm512_set1_epi16(1)));
+}
+
 ALWAYS_INLINE void store_narrowed(uint8_t *to, Words values, int64_t count) {
     const __m128i bytes = _mm512_cvtepi32_epi8(__m512i(values));
     if (count >= kLanes) return write_vector(to, bytes);
@@ -75,7 +80,7 @@ ALWAYS_INLINE void store_four_as_bytes(uint8_t *to, const Vec (&values)[4], int 
 }
 
 ALWAYS_INLINE void add_vnni_products(Words &sums, Words x, Words w) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
 }
 
 ALWAYS_INLINE void add_bfloat_products(Words &sums, Words x, Words w) {

@@ -94,13 +94,30 @@ DEFAULT void store_four_as_bytes(uint8_t *to, const Vec (&values)[4], int zero) 
     UNROLLED for (int v = 0; v < 4; ++v) store_narrowed(to + v * kLanes, Words(values[v] + kRounder) + zero, kLanes);
 }
 
+// Widens a vector of float16.
+DEFAULT Vec load_half_floats(const uint16_t *from) {
+    const Words bits = __builtin_convertvector(read_vector<LaneHalves>(from), Words), size = bits & 0x7fff;
+    const Vec small = __builtin_convertvector(Ints(size), Vec) * 0x1p-24f;
+    const Words large = (size << 13) + (size < 0x7c00 ? Words{} + (112 << 23) : Words{} + (224 << 23));
+    return Vec((size < 0x400 ? Words(small) : large) | (bits & 0x8000) << 16);
+}
+
+DEFAULT Words sum_of_halves(Words pairs) { return Words((Ints(pairs << 16) >> 16) + (Ints(pairs) >> 16)); }
+
+ALWAYS_INLINE Words even_products(Words x, Words w) {
+    return Words(Shorts(UnsignedShorts(x) & 255) * (Shorts(UnsignedShorts(w) << 8) >> 8));
+}
+
+ALWAYS_INLINE Words odd_products(Words x, Words w) { return Words(Shorts(UnsignedShorts(x) >> 8) * (Shorts(w) >> 8)); }
+
 // Adds the four products of each word's u8 and s8. An overload may saturate where two of them pass 16 bits.
 DEFAULT void add_byte_products(Words &sums, Words x, Words w) {
-    const auto sum_of_halves = [](Shorts pairs)
-                                   INLINED { return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16); };
-    const Shorts even = Shorts(UnsignedShorts(x) & 255) * (Shorts(UnsignedShorts(w) << 8) >> 8);
-    const Shorts odd = Shorts(UnsignedShorts(x) >> 8) * (Shorts(w) >> 8);
-    sums += Words(sum_of_halves(even) + sum_of_halves(odd));
+    sums += sum_of_halves(even_products(x, w)) + sum_of_halves(odd_products(x, w));
+}
+
+// Adds two of those to each half of the word.
+DEFAULT void add_products_in_halves(Words &sums, Words x, Words w) {
+    sums = Words(UnsignedShorts(sums) + UnsignedShorts(even_products(x, w)) + UnsignedShorts(odd_products(x, w)));
 }
 
 // These three are called only on a CPU with VNNI or with bfloat16, whose header has them.

@@ -9,9 +9,17 @@ ALWAYS_INLINE void add_byte_products(Words &sums, Words x, Words w) {
                                                       0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001,
                                                       0x10001, 0x10001, 0x10001, 0x10001};
     Words pairs;
-    asm("vpmaddubsw %[w], %[x], %[pairs]; vpmaddwd %[ones], %[pairs], %[pairs]; vpaddd %[pairs], %[sums], %[sums]"
+    asm volatile(
+        "vpmaddubsw %[w], %[x], %[pairs]; vpmaddwd %[ones], %[pairs], %[pairs]; vpaddd %[pairs], %[sums], %[sums]"
         : [sums] "+v"(sums), [pairs] "=&v"(pairs)
         : [x] "v"(x), [w] "v"(w), [ones] "m"(kOnes));
+}
+
+ALWAYS_INLINE void add_products_in_halves(Words &sums, Words x, Words w) {
+    Words pairs;
+    asm volatile("vpmaddubsw %[w], %[x], %[pairs]; vpaddw %[pairs], %[sums], %[sums]"
+                 : [sums] "+v"(sums), [pairs] "=&v"(pairs)
+                 : [x] "v"(x), [w] "v"(w));
 }
 
 ALWAYS_INLINE EightFloats load_two_fours(const char *low, const char *high) {

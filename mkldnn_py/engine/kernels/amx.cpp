@@ -2,17 +2,12 @@
 #include "amx.h"
 
 #include "../isa/cpu.h"
-#include "vector.h"
+#include "amx_registers.h"
 
 BEGIN_KERNELS
 namespace {
 
 constexpr int64_t kSide = kAmxSide, kColumns = kMostTileColumns;
-
-template <int Register>
-ALWAYS_INLINE void load_matrix(const void *from, int64_t pitch) {
-    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(pitch), "i"(Register) : "memory");
-}
 
 // With a hint that leaves the first cache to the windows.
 template <int Register>
@@ -22,7 +17,7 @@ ALWAYS_INLINE void load_weights(const void *from) {
 
 template <int Register>
 ALWAYS_INLINE void store_sums(float *to) {
-    asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(4 * kColumns), "i"(Register) : "memory");
+    store_matrix<Register>(to, 4 * kColumns);
 }
 
 template <int Sums, int Left, int Right>
@@ -34,13 +29,8 @@ ALWAYS_INLINE void add_product(bool is_bfloat) {
     }
 }
 
-// Makes all eight registers whole matrices.
 void begin() {
-    static constexpr struct {
-        uint8_t palette = 1, reserved[15] = {};
-        uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-        uint8_t rows[16] = {kSide, kSide, kSide, kSide, kSide, kSide, kSide, kSide};
-    } kShapes;
+    static constexpr AmxShapes kShapes;
     asm volatile("ldtilecfg %0" ::"m"(kShapes));
 }
 
@@ -205,6 +195,6 @@ void end(AmxWork &work) {
 
 }  // namespace
 
-const AmxKernels kAmx = {begin, gather, multiply, end};
+const AmxKernels kAmx = {begin, gather, multiply, end, multiply_blocked_on_amx};
 
 END_KERNELS

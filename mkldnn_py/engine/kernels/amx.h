@@ -56,6 +56,9 @@ struct AmxKernels {
     void (*gather)(const Geometry &, const AmxWindows &, const float *source, uint32_t padding, Range rows, char *to);
     void (*multiply)(AmxWork &, const Block &);
     void (*end)(AmxWork &);
+
+    // For 8 bits, in blocks of a multiple of 64. It reads rows up to a multiple of 16.
+    void (*multiply_blocked)(const BlockedTile &);
 };
 
 }  // namespace engine

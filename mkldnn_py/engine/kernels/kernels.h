@@ -5,6 +5,7 @@
 // source and the panels lie just as floats do.
 #pragma once
 
+#include "blocked.h"
 #include "epilogue.h"
 #include "geometry.h"
 
@@ -13,6 +14,9 @@ namespace engine {
 constexpr int kPanel = 16;
 constexpr int kMostTileRows = 6;
 constexpr int kMostTileColumns = 4 * kPanel;
+
+// How the weights of a layer of floats are stored.
+enum class Storage { kFloat, kBfloat, kHalf };
 
 // A part of a matrix product whose sums stay in registers.
 struct Tile {
@@ -29,6 +33,7 @@ struct Tile {
     FloatEpilogue epilogue = {};
     // The weights that come next are fetched meanwhile, so many bytes for each step of the depth.
     uintptr_t ahead = 0, ahead_step = 0;
+    float *widened = nullptr;  // where to leave weights of 16 bits as floats, in panels of just this depth
 };
 
 // The sums of a block, before its epilogue.
@@ -124,6 +129,8 @@ struct Kernels {
     const AmxKernels *amx;  // or null
 
     void (*multiply)(const Tile &);
+    // The same, where `panels` hold 16 bits each.
+    void (*multiply_widening)(const Tile &, Storage);
     // How many columns that takes for so many rows. One row takes more, or else its few sums would wait for each other.
     int columns_for(int64_t rows) const { return rows == 1 ? kMostTileColumns : tile_columns; }
     // These fill whole panels of their result, and have no epilogue. `flags` come from `summarize_panel`.
@@ -135,6 +142,11 @@ struct Kernels {
     uint32_t (*sum_of_bytes)(const void *start, int64_t count);
     // Takes sums through the epilogue to the result. If that is narrow and there are steps, it overwrites the sums.
     void (*finish)(const Output &, Sums, const Block &);
+
+    void (*round_row)(const float *row, int64_t length, int weight_bits, const RoundedRows &);
+    void (*multiply_blocked)(const BlockedTile &);
+    // Makes floats of one panel. The depth starts at a multiple of 8, and they are written up to one.
+    void (*widen_blocked)(const BlockedWeights &, Range depth, float *panel);
 
     void (*depthwise_floats)(const DepthwiseLine &, const Output &);
     void (*depthwise_bytes)(const DepthwiseLine &, const Output &);

@@ -6,13 +6,13 @@ namespace {
 
 template <int Rows, int Vectors, bool IsWhole>
 ALWAYS_INLINE void start_sums(const Tile &tile, Vec (&sums)[Rows][Vectors]) {
-    const int64_t last = IsWhole ? kLanes : tile.columns % kLanes;
+    const int64_t last = IsWhole ? kLanes : tile.columns - (Vectors - 1) * kLanes;
     EACH_SUM sums[row][v] = load(tile.start + row * tile.start_stride + v * kLanes, v < Vectors - 1 ? kLanes : last);
 }
 
 template <int Rows, int Vectors, bool IsWhole>
 ALWAYS_INLINE void store_sums(const Tile &tile, Vec (&sums)[Rows][Vectors]) {
-    const int64_t last = IsWhole ? kLanes : tile.columns % kLanes;
+    const int64_t last = IsWhole ? kLanes : tile.columns - (Vectors - 1) * kLanes;
     const auto read = [&](const float *row, int v)
                           INLINED { return load(row + v * kLanes, v < Vectors - 1 ? kLanes : last); };
     const FloatEpilogue &epilogue = tile.epilogue;
@@ -27,7 +27,7 @@ ALWAYS_INLINE void store_sums(const Tile &tile, Vec (&sums)[Rows][Vectors]) {
 }
 
 // `IsWhole` tells that its last vector is full.
-template <int Rows, int Vectors, bool IsWhole>
+template <int Rows, int Vectors, bool IsWhole, Storage Stored = Storage::kFloat>
 void multiply_sized(const Tile &tile) {
     Vec sums[Rows][Vectors];
     EACH_SUM sums[row][v] = Vec{};
@@ -41,7 +41,7 @@ void multiply_sized(const Tile &tile) {
         if (residual) __builtin_prefetch(residual + row * tile.epilogue.residual_stride + v * kLanes, 0, 3);
     }
 
-    along_depth<Rows, Vectors>(tile, [&](const float *const *left, int64_t k, auto load_right) INLINED {
+    along_depth<Rows, Vectors, Stored>(tile, [&](const float *const *left, int64_t k, auto load_right) INLINED {
         Vec right[Vectors];
         UNROLLED for (int v = 0; v < Vectors; ++v) right[v] = load_right(v);
         EACH_SUM sums[row][v] += left[row][k] * right[v];
@@ -49,37 +49,41 @@ void multiply_sized(const Tile &tile) {
     store_sums<Rows, Vectors, IsWhole>(tile, sums);
 }
 
-constexpr int kMostVectors = kTileColumns / kLanes;
+constexpr int kMostVectors = kTileColumns / kLanes, kMostInOneRow = kMostTileColumns / kLanes;
 
-template <bool IsWhole, int... Index>
-constexpr auto all_sizes(std::integer_sequence<int, Index...>) {
-    return std::array{multiply_sized<Index / kMostVectors + 1, Index % kMostVectors + 1, IsWhole>...};
+// One row of each width comes first, and then more rows.
+template <bool IsWhole, Storage Stored, int... Width, int... Index>
+constexpr auto all_sizes(std::integer_sequence<int, Width...>, std::integer_sequence<int, Index...>) {
+    return std::array{multiply_sized<1, Width + 1, IsWhole, Stored>...,
+                      multiply_sized<Index / kMostVectors + 2, Index % kMostVectors + 1, IsWhole, Stored>...};
 }
 
-constexpr auto kWhole = all_sizes<true>(std::make_integer_sequence<int, kTileRows * kMostVectors>());
-constexpr auto kPartial = all_sizes<false>(std::make_integer_sequence<int, kTileRows * kMostVectors>());
-
-template <bool IsWhole, int... Index>
-constexpr auto all_row_sizes(std::integer_sequence<int, Index...>) {
-    return std::array{multiply_sized<1, Index + 1, IsWhole>...};
-}
-
-void multiply_wide_row(const Tile &tile) {
-    constexpr auto kSizes = std::make_integer_sequence<int, kMostTileColumns / kLanes>();
-    static constexpr auto kWholeRows = all_row_sizes<true>(kSizes), kPartialRows = all_row_sizes<false>(kSizes);
-    assert(tile.rows == 1 && tile.columns <= kMostTileColumns);
-    (tile.columns % kLanes ? kPartialRows : kWholeRows)[unsigned(tile.columns - 1) / kLanes](tile);
+template <bool IsWhole, Storage Stored>
+ALWAYS_INLINE void multiply_by_size(const Tile &tile) {
+    static constexpr auto kBySize =
+        all_sizes<IsWhole, Stored>(std::make_integer_sequence<int, kMostInOneRow>(),
+                                   std::make_integer_sequence<int, (kTileRows - 1) * kMostVectors>());
+    assert(tile.rows >= 1 && tile.rows <= kTileRows && tile.columns >= 1);
+    assert(tile.columns <= (tile.rows == 1 ? kMostTileColumns : kTileColumns));
+    const int first = tile.rows == 1 ? 0 : kMostInOneRow + (tile.rows - 2) * kMostVectors;
+    kBySize[first + unsigned(tile.columns - 1) / kLanes](tile);
 }
 
 void multiply(const Tile &tile) {
-    assert(tile.rows >= 1 && tile.rows <= kTileRows && tile.columns >= 1);
-    if (tile.columns > kTileColumns) return multiply_wide_row(tile);
-    const int size = (tile.rows - 1) * kMostVectors + unsigned(tile.columns - 1) / kLanes;
-    (tile.columns % kLanes ? kPartial : kWhole)[size](tile);
+    if (tile.columns % kLanes) return multiply_by_size<false, Storage::kFloat>(tile);
+    multiply_by_size<true, Storage::kFloat>(tile);
+}
+
+void multiply_widening(const Tile &tile, Storage storage) {
+    if (storage == Storage::kHalf) return multiply_by_size<false, Storage::kHalf>(tile);
+    multiply_by_size<false, Storage::kBfloat>(tile);
 }
 
 }  // namespace
 
-void add_tiles(Kernels &kernels) { kernels.multiply = multiply; }
+void add_tiles(Kernels &kernels) {
+    kernels.multiply = multiply;
+    kernels.multiply_widening = multiply_widening;
+}
 
 END_KERNELS

@@ -9,24 +9,28 @@ namespace {
 
 class Convolution final : public Layer {
 public:
-    Convolution(const Kernels &kernels, Settings &settings) : Layer(kernels, settings) { require_floats(); }
+    Convolution(const Kernels &kernels, Settings &settings, Storage storage)
+        : Layer(kernels, settings), storage_(storage), itemsize_(storage == Storage::kFloat ? 4 : 2) {
+        require_floats();
+    }
 
     void resize(Sizes &sizes, Needs &needs) override {
         const Geometry &geometry = geometry_ = read_geometry(sizes);
         panel_stride_ = product({geometry.taps(), geometry.inputs, kPanel});
         const int64_t weights = product({geometry.groups, divide_up(geometry.outputs, kPanel), panel_stride_});
-        declare_floats(weights, needs);
+        declare_floats(weights, needs, itemsize_);
         declare_output(needs);
 
         width_ = kernels_.columns_for(geometry.rows());
         const int64_t most_tiles = pointers_.plan(geometry, kernels_.tile_rows);
         const double activations = double(geometry.rows()) * geometry.groups * (geometry.inputs + geometry.outputs);
         const Blocks::Shape shape{geometry.rows(), kernels_.tile_rows, most_tiles, width_, weights > 2 * activations};
-        blocks_.cut(geometry, shape, double(geometry.rows() + 8) * weights / 4, needs);
+        blocks_.cut(geometry, shape, double(geometry.rows() + 2 * itemsize_) * weights / 4, needs);
         pointers_.reserve(geometry, most_tiles, needs);
         each_depth_ = even_part(pointers_.depth, kMostDepth);
         each_segments_ = even_part(pointers_.segments, std::max<int64_t>(kMostDepth / pointers_.depth, 1));
         partial_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(float));
+        widened_at_ = needs.own(itemsize_ < 4 ? kMostDepth * width_ * sizeof(float) : 0);
         totals_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(double));
     }
 
@@ -48,27 +52,30 @@ private:
     // Goes through the depth in parts, so that their panels stay in the cache for all rows of the block.
     void multiply_block(const Task &task, const BlockItem &item, const float **table, const float *padding) const {
         const int64_t segments = pointers_.segments, depth = pointers_.depth;
-        const float *const panels = task.argument(kWeights) + item.panel * panel_stride_;
-        const float *const next_panels = task.argument(kWeights) + item.next_panel * panel_stride_;
+        const auto weights_at = [&](int64_t index) {
+            return reinterpret_cast<const float *>(task.arguments[kWeights] + index * itemsize_);
+        };
+        const float *const next_panels =
+            item.next_panel == item.panel ? nullptr : weights_at(item.next_panel * panel_stride_);
         const int64_t tiles = divide_up(item.block.rows, kernels_.tile_rows);
         LongSums long_sums(task.own(partial_at_), width_, item.block.rows, item.block.columns,
                            task.own<double>(totals_at_));
         Tile tile;
         tile.columns = int(item.block.columns);
-        tile.panel_stride = panel_stride_;
         for (int64_t segment = 0; segment < segments; segment += each_segments_) {
             for (int64_t k = 0; k < depth; k += each_depth_) {
                 tile.segments = std::min(each_segments_, segments - segment);
                 tile.depth = std::min(each_depth_, depth - k);
                 tile.left = table + segment * kMostTileRows;
                 tile.left_offset = item.group * geometry_.inputs + k;
-                tile.panels = panels + (segment * depth + k) * kPanel;
+                const int64_t first = item.panel * panel_stride_ + (segment * depth + k) * kPanel;
+                tile.panels = weights_at(first);
+                tile.panel_stride = panel_stride_;
                 const bool is_last = segment + tile.segments == segments && k + tile.depth == depth;
-                const float *coming = !is_last                ? tile.panels + tile.segments * tile.depth * kPanel
-                                      : next_panels != panels ? next_panels
-                                                              : nullptr;
+                const float *coming = is_last ? next_panels : weights_at(first + tile.segments * tile.depth * kPanel);
                 long_sums.prepare_for(tile.segments * tile.depth, is_last);
-                multiply_rows(task, item.block, tile, Lookahead(coming, tile, tiles), padding, !segment && !k, is_last);
+                multiply_rows(task, item.block, tile, Lookahead(coming, tile, tiles, itemsize_), padding,
+                              !segment && !k, is_last);
             }
         }
     }
@@ -87,9 +94,21 @@ private:
             tile.result = is_last ? output.at(block.row + row, block.column) : partial;
             if (is_last) tile.epilogue = output.in_registers(block.row + row, block.column);
             lookahead.assign(tile);
-            multiply_inside(tile, padding);
+            if (row || storage_ == Storage::kFloat) {
+                multiply_inside(tile, padding);
+            } else {
+                multiply_widening(tile, tile.rows < block.rows ? task.own(widened_at_) : nullptr);
+            }
             if (is_last) output.run_steps({block.row + row, tile.rows, block.column, block.columns});
         }
+    }
+
+    // The first tile of a block reads weights of 16 bits, and leaves them as floats for any others.
+    void multiply_widening(Tile &tile, float *widened) const {
+        tile.widened = widened;
+        kernels_.multiply_widening(tile, storage_);
+        tile.panels = widened;
+        tile.panel_stride = tile.segments * tile.depth * kPanel;
     }
 
     // Leaves out the segments at either end in which every row reads padding.
@@ -109,12 +128,21 @@ private:
         kernels_.multiply(part);
     }
 
+    const Storage storage_;
+    const int itemsize_;
     Blocks blocks_;
     RowPointers pointers_;
-    int64_t width_, panel_stride_, each_depth_, each_segments_, partial_at_, totals_at_;
+    int64_t width_, panel_stride_, each_depth_, each_segments_, partial_at_, widened_at_, totals_at_;
 };
 
-const Registration convolution("convolution", make<Convolution>);
+template <Storage Stored>
+std::unique_ptr<Operator> make_with(const Kernels &kernels, Settings &settings) {
+    return std::make_unique<Convolution>(kernels, settings, Stored);
+}
+
+const Registration convolution("convolution", make_with<Storage::kFloat>);
+const Registration from_bfloats("convolution from bfloat16", make_with<Storage::kBfloat>);
+const Registration from_halves("convolution from float16", make_with<Storage::kHalf>);
 
 }  // namespace
 }  // namespace engine

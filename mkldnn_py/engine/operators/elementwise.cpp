@@ -19,6 +19,7 @@ public:
         }
         const size_t types = signature.find(' ');
         drops_nan_ = std::strchr("biu", signature[types + 1]) && signature.compare(types + 4, 2, "f4") == 0;
+        quantizes_ = signature.compare(0, types, "quantize") == 0;
         parameters_ = {settings.number(), settings.number()};
     }
 
@@ -42,7 +43,7 @@ public:
                 char *arrays[kMostLoopArrays];
                 for (size_t k = 0; k < itemsizes_.size(); ++k)
                     arrays[k] = task.arguments[k] + at.offsets[k] + start * along.strides[k];
-                if (drops_nan_ && may_hold_nan(arrays, along, rows)) task.dropped_nan = true;
+                if (drops_nan_ && may_hold_nan(arrays, along, rows)) note_nan(task, arrays, along, rows);
                 loop_(arrays, along, rows, parameters_);
                 range.first += rows.size;
             }
@@ -65,7 +66,19 @@ private:
         return is_found;
     }
 
+    // A layer on bytes would make plausible numbers of NaN, so that ends the call.
+    void note_nan(Task &task, char *const *arrays, const LoopAxis &along, const LoopAxis &rows) const {
+        task.dropped_nan = true;
+        for (int64_t row = 0; quantizes_ && row < rows.size; ++row) {
+            for (int64_t at = 0; at < along.size; ++at) {
+                const char *const value = arrays[1] + row * rows.strides[1] + at * along.strides[1];
+                if (std::isnan(*reinterpret_cast<const float *>(value))) task.failure = Failure::kQuantizedNan;
+            }
+        }
+    }
+
     const Kernels &kernels_;
+    bool quantizes_;
     bool drops_nan_;  // as it makes integers or truths of floats
     Loop loop_;
     LoopParameters parameters_;

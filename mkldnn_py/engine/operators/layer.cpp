@@ -96,10 +96,10 @@ Operand Layer::read_operand(Settings &settings) {
     return {broadcast == Broadcast::kResult ? kResult : argument_count_++, 0, broadcast != Broadcast::kScalar};
 }
 
-void Layer::declare_floats(int64_t weights, Needs &needs) {
+void Layer::declare_floats(int64_t weights, Needs &needs, int itemsize) {
     needs.reads(source_bytes(geometry_, 4));
-    needs.reads(product({weights, 4}));
-    float_weights_ = weights;
+    needs.reads(product({weights, itemsize}));
+    float_weights_ = itemsize == 4 ? weights : 0;
 }
 
 bool Layer::flushes_subnormals(char *const *arguments) {

@@ -22,8 +22,8 @@ protected:
     // Reads whether there is a bias, and then the epilogue.
     Layer(const Kernels &kernels, Settings &settings);
 
-    // Declares a source of floats, and so many floats of weights.
-    void declare_floats(int64_t weights, Needs &needs);
+    // Declares a source of floats, and so many weights.
+    void declare_floats(int64_t weights, Needs &needs, int itemsize = 4);
     // Declares the bias, the result and the epilogue's operands.
     void declare_output(Needs &needs);
     // Throws unless the epilogue is one that kernels of floats apply to their registers.

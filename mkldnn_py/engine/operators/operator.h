@@ -141,7 +141,7 @@ private:
     int threads_ = 1;
 };
 
-enum class Failure { kNone, kIndexOutOfRange, kOutOfMemory, kKernelFailed };
+enum class Failure { kNone, kIndexOutOfRange, kOutOfMemory, kKernelFailed, kQuantizedNan };
 
 // One thread's part in one phase.
 struct Task {

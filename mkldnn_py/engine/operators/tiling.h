@@ -44,12 +44,12 @@ private:
 // Fetches the panels that come next into the second cache, a share with each of the tiles that use the present ones.
 class Lookahead {
 public:
-    Lookahead(const float *panels, const Tile &like, int64_t tiles)
+    Lookahead(const void *panels, const Tile &like, int64_t tiles, int itemsize = 4)
         : start_(reinterpret_cast<uintptr_t>(panels)),
-          stride_(4 * like.panel_stride),
+          stride_(itemsize * like.panel_stride),
           panels_(int(divide_up(like.columns, kPanel))) {
         const int rounds = std::max(int(tiles) / panels_, 1);
-        step_ = (4 * kPanel + rounds - 1) / rounds;
+        step_ = (itemsize * kPanel + rounds - 1) / rounds;
         left_ = panels ? rounds * panels_ : 0;
     }
 

@@ -35,8 +35,23 @@ class OnnxFile:
 
     def reader(self, tensor: Any) -> Callable[[], Array]:
         """Return what reads a tensor. onnx's own loader refuses the links that the hub's cache is made of."""
-        if tensor.data_location != self.onnx.TensorProto.EXTERNAL:
+        kinds = self.onnx.TensorProto
+        if tensor.data_location != kinds.EXTERNAL:
             return functools.partial(self._inline, tensor)
+        if tensor.data_type in (kinds.INT4, kinds.UINT4):
+            count = -(-math.prod(tensor.dims) // 2)
+            read = self.reader(
+                kinds(
+                    name=tensor.name,
+                    dims=[count],
+                    data_type=kinds.UINT8,
+                    data_location=kinds.EXTERNAL,
+                    external_data=tensor.external_data,
+                )
+            )
+            return lambda: self._inline(
+                kinds(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=read().tobytes())
+            )
         entry, where = self.entry(tensor), {item.key: item.value for item in tensor.external_data}
         path, offset = self._locate(where.get("location", "")), int(where.get("offset", 0))
         size = files.require_regular(path).st_size

@@ -29,6 +29,7 @@ _ACTIVATIONS = {spelling.name for _, spelling in activations.spellings("onnx")}
 _EXPANSIONS = {
     op: each for family in (ort_fused, ort_quantized, random, recurrent) for op, each in family.EXPANSIONS.items()
 }
+_DEQUANTIZING = ("DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized")
 _LOOPS = {"Loop": loops.loop, "Scan": loops.scan}
 
 
@@ -49,6 +50,7 @@ class Importer:
         self.onnx, self.read, model = file.onnx, read, file.model
         self.tensors: dict[str, Any] = {}  # as the file has them, of any type, by our names
         self.initializers: set[str] = set()
+        self.nibbles: set[str] = set()
         self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self.nodes: list[Node] = []
         self.constants: dict[str, Any] = {}
@@ -117,11 +119,19 @@ class Importer:
             self.tensors[name] = tensor
             self.initializers.add(name)
             try:
-                self.constants[name] = self.tensor(tensor)
+                self.constants[name] = self.initializer(name, tensor)
             except UnsupportedError as error:
                 self.refuse(Node("Constant", given, (), (name,), {}), str(error))
         self.add_nodes(graph.node, scope)
         return [_look_up(scope, value.name) for value in graph.output]
+
+    def initializer(self, name: str, tensor: Any) -> Array:
+        """One of 4 bits becomes bytes, which only the ops that dequantize may read."""
+        kinds = {self.onnx.TensorProto.INT4: np.int8, self.onnx.TensorProto.UINT4: np.uint8}
+        if (kind := kinds.get(getattr(tensor, "data_type", None))) is None:
+            return self.tensor(tensor)
+        self.nibbles.add(name)
+        return self.read(tensor).astype(kind)
 
     def tensor(self, tensor: Any) -> Array:
         if not hasattr(tensor, "data_type"):
@@ -221,6 +231,8 @@ class Importer:
         is_ours = op in OPS or op in _ACTIVATIONS or op in ("Constant", "ConstantOfShape", *_LOOPS)
         if op in OURS or not (expand or is_ours):
             raise UnsupportedError("it is not supported")
+        if op not in _DEQUANTIZING and not self.nibbles.isdisjoint(node.inputs):
+            raise UnsupportedError("networks have no type of 4 bits, but for weights that are dequantized")
         if "." not in op:
             self.check_schema(node, given, opset)
         if op in _LOOPS and "body" in given:
@@ -231,6 +243,8 @@ class Importer:
         }
         for name in attributes.keys() & {"to", "dtype", *_TYPES_OR_ZERO}:
             attributes[name] = self.type_name(attributes[name])
+        if op == _DEQUANTIZING[-1] and node.input(0) in self.nibbles:
+            attributes["bits"] = 0
         node = node._replace(attributes=attributes)
         if expand is not None:
             self.add_expansion(node, expand, scope)

@@ -65,6 +65,14 @@ def _dynamic_product(e: Expansion) -> str:
     return scaled_product(e, x, scale, zero, *map(e.node.input, range(1, 5)))
 
 
+def _product_in_blocks(e: Expansion) -> str:
+    x, weight, scales, zeros, groups, bias = e.inputs(6)
+    if groups:
+        raise UnsupportedError("it is not supported with g_idx")
+    e.refuse_attributes("weight_prepacked")
+    return e.add("MatMulNBits", x, weight, scales, zeros, bias, **e.attributes)
+
+
 EXPANSIONS: dict[str, Expand] = {
     f"com.microsoft.{op}": expand
     for op, expand in {
@@ -80,6 +88,8 @@ EXPANSIONS: dict[str, Expand] = {
         "QLinearConcat": _concat,
         "QLinearWhere": lambda e: _quantized(e, e.add("Where", e.node.input(0), _floats(e, 1), _floats(e, 4)), 7),
         "QGemm": _gemm,
+        "MatMulNBits": _product_in_blocks,
+        "GatherBlockQuantized": lambda e: e.add("GatherBlockQuantized", *e.inputs(4), **e.attributes),
         "DynamicQuantizeMatMul": _dynamic_product,
         "MatMulIntegerToFloat": lambda e: scaled_product(e, *map(e.node.input, (0, 2, 4, 1, 3, 5, 6))),
     }.items()

@@ -5,6 +5,7 @@ Those in `OURS` are made by the reader and by passes. docs/format.md lists what 
 
 from mkldnn_py.ir.ops import (
     attention,
+    blocked,
     control,
     elementwise,
     indexing,
@@ -24,9 +25,22 @@ from mkldnn_py.ir.ops.operation import Operation
 
 NARROW = ("ConvSums", "LinearSums")
 FLOAT_LAYERS = ("Conv", "ConvTranspose", "Linear", "WinogradConv")
-PACKED = (*FLOAT_LAYERS, *NARROW, "Recur")  # whose second input may be a packed weight
-OURS = (*NARROW, "Activation", "Attend", "CallKey", "Linear", "LookUp", "LoopStart", "Random", "Recur", "WinogradConv")
-_MULTIPLYING = (attention, products, quantized, recurrent, sampling, windows)
+PACKED = (*FLOAT_LAYERS, *NARROW, "Recur", "Rows")  # whose second input may be a packed weight
+OURS = (
+    *NARROW,
+    "Activation",
+    "Attend",
+    "BlockedLinear",
+    "CallKey",
+    "Linear",
+    "LookUp",
+    "LoopStart",
+    "Random",
+    "Recur",
+    "Rows",
+    "WinogradConv",
+)
+_MULTIPLYING = (attention, blocked, products, quantized, recurrent, sampling, windows)
 _OTHERS = (control, elementwise, indexing, movement, norms, reductions, resize, searching, signals)
 OPS: dict[str, Operation] = {name: each for family in (*_MULTIPLYING, *_OTHERS) for name, each in family.OPS.items()}
 MULTIPLYING = {name for family in _MULTIPLYING for name in family.OPS}  # whose meanings may call BLAS

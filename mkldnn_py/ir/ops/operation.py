@@ -12,6 +12,7 @@ from mkldnn_py.values.dtypes import Array, Shape
 from mkldnn_py.values.sizes import Size, example_of, same
 
 MOST_AXES = 8  # of the values that native code takes
+HALVES = ("bfloat16", "float16")
 F32, INT64, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(bool)
 
 
@@ -97,6 +98,11 @@ def common_type(*arrays: Formed | None) -> np.dtype[Any]:
     first, *others = [array.dtype for array in arrays if array is not None]
     require(all(other == first for other in others), "inputs of one type")
     return first
+
+
+def layer_type(x: Formed, weight: Formed, bias: Formed | None) -> np.dtype[Any]:
+    """Return the type of a layer's result. One on float32 may have its weight stored in 16 bits."""
+    return common_type(x, None if x.dtype == F32 and weight.dtype.name in HALVES else weight, bias)
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mkldnn_py.ir.ops.operation import Form, Formed, Operation, broadcast, common_type, require, widened
+from mkldnn_py.ir.ops.operation import Form, Formed, Operation, broadcast, common_type, layer_type, require, widened
 from mkldnn_py.values.dtypes import Array, Shape
 
 
@@ -54,7 +54,7 @@ def _linear_form(x: Formed, weight: Formed, bias: Formed | None = None) -> Form:
     outputs, inputs = weight.shape
     require(x.shape[-1:] == (inputs,), f"an input with {inputs} features")
     require(bias is None or bias.shape == (outputs,), f"a bias of {outputs} values")
-    return Form((*x.shape[:-1], outputs), common_type(x, weight, bias))
+    return Form((*x.shape[:-1], outputs), layer_type(x, weight, bias))
 
 
 def einsum_terms(equation: str, shapes: list[Shape]) -> tuple[list[str], str]:

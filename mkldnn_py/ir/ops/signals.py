@@ -9,9 +9,7 @@ from mkldnn_py.values.dtypes import Array
 
 
 def _numbers(x: Array) -> Any:
-    """In float32 a bin of a steady signal often cancels to just 0, and models that divide by it for a phase get NaN."""
-    wide = x.astype(np.float64)
-    return wide[..., 0] + 1j * wide[..., 1] if x.shape[-1] == 2 else wide[..., 0]
+    return widened(x)[..., 0] + 1j * widened(x)[..., 1] if x.shape[-1] == 2 else widened(x)[..., 0]
 
 
 def _parts(x: Array) -> Array:
@@ -51,7 +49,8 @@ def _frame_length(window: Formed | None, length: Known | None) -> Any:
 
 
 def _stft(x: Array, step: Array, window: Array | None = None, length: Array | None = None, *, onesided: int = 1) -> Any:
-    signal = _numbers(x if x.ndim == 3 else x[..., None])
+    """In float32 a bin of a steady signal often cancels to just 0, and models that divide by it for a phase get NaN."""
+    signal = _numbers((x if x.ndim == 3 else x[..., None]).astype(np.float64))
     frames = np.lib.stride_tricks.sliding_window_view(signal, _frame_length(window, length), 1)[:, :: step.item()]
     return _parts((np.fft.rfft if onesided else np.fft.fft)(frames if window is None else frames * widened(window)))
 

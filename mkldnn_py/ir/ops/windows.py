@@ -15,6 +15,7 @@ from mkldnn_py.ir.ops.operation import (
     Formed,
     Operation,
     common_type,
+    layer_type,
     per_channel,
     require,
     widened,
@@ -150,7 +151,7 @@ def _conv_form(
     axes = layer_slides(x.shape, weight.shape, transposed, **geometry)
     outputs = weight.shape[1] * geometry.get("group", 1) if transposed else weight.shape[0]
     require(bias is None or bias.shape == (outputs,), f"a bias of {outputs} values")
-    return Form((x.shape[0], outputs, *[axis.result for axis in axes]), common_type(x, weight, bias))
+    return Form((x.shape[0], outputs, *[axis.result for axis in axes]), layer_type(x, weight, bias))
 
 
 def convolve(x: Array, weight: Array, bias: Array | None = None, transposed: bool = False, **geometry: Any) -> Array:
