@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import blocks
 import charts
 import conversions
 import files
@@ -30,6 +31,7 @@ GROUPS = {
         real_files.real_files,
         networks.networks,
         narrow.narrow,
+        blocks.blocks,
         conversions.packing,
         conversions.families,
         serving.serving,

@@ -30,11 +30,10 @@ from mkldnn_py.ir.stored_ports import PROGRAM_CONSTANTS
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.record import CONDITIONS, NETWORK, PROGRAM, STAGES
+from mkldnn_py.values.record import CONDITIONS, NARROWING, NETWORK, PROGRAM, STAGES
 from mkldnn_py.values.text import printable
 
 _LARGE_ERROR = 0.1
-_RECIPE = "narrowing"  # the extension that holds it
 
 
 class SourceNetwork(NamedTuple):
@@ -116,7 +115,7 @@ def compile_network(
     sides = {} if not winograd else before if forms is None else winograd_pass.choose(blueprint, forms)
     blueprint, tensors = weights.pending_constants(storage.compacted(winograd_pass.with_sides(blueprint, sides)))
     blueprint = blueprint._replace(outputs=ports)
-    extensions = {NETWORK: stored.to_json(blueprint)} | ({_RECIPE: recipe.to_json()} if recipe else {})
+    extensions = {NETWORK: stored.to_json(blueprint)} | ({NARROWING: recipe.to_json()} if recipe else {})
     try:
         stored.checked(json.loads(json.dumps(extensions[NETWORK])), blueprint.constants)
     except (ValueError, TypeError) as error:
@@ -237,7 +236,7 @@ def _are_alike(first: Array, second: Array, is_filter: bool) -> bool:
 
 
 def _recipe_in(artifact: Artifact) -> Recipe | None:
-    data = reader.parts(artifact)[1].extensions.get(_RECIPE)
+    data = reader.parts(artifact)[1].extensions.get(NARROWING)
     try:
         return None if data is None else recipes.recipe_from_json(data)
     except (ValueError, TypeError) as error:

@@ -40,13 +40,14 @@ def _reading_counts(blueprint: Blueprint) -> Iterator[Node]:
 
 
 def _tables_of_factors(blueprint: Blueprint) -> Iterator[Node]:
-    """Yield the Gathers whose rows multiply activations, as sines and cosines of positions do."""
-    factors: set[str] = set()
+    """Yield the Gathers whose rows do nothing but multiply activations, as sines and cosines of positions do."""
+    other_uses = set(blueprint.results)
     for node in reversed(blueprint.nodes):
+        is_factor = other_uses.isdisjoint(node.outputs)
         is_product = node.op == "Mul" and blueprint.constants.keys().isdisjoint(node.inputs)
-        if is_product or (node.op in _MOVING and not factors.isdisjoint(node.outputs)):
-            factors.update(node.inputs)
-        elif node.op == "Gather" and node.outputs[0] in factors:
+        if not (is_product or node.op == "Shape" or (node.op in _MOVING and is_factor)):
+            other_uses.update(node.inputs)
+        if node.op == "Gather" and is_factor:
             yield node
 
 

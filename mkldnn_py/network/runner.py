@@ -23,7 +23,8 @@ from mkldnn_py.network import arguments
 from mkldnn_py.network.reports import StepReports, describe
 from mkldnn_py.values import cache, limits
 from mkldnn_py.values.arguments import integer
-from mkldnn_py.values.dtypes import Array, DataType
+from mkldnn_py.values.dtypes import Array
+from mkldnn_py.values.record import NARROWING
 
 _PROFILED_RUNS = 5
 _BFLOAT_COST = (
@@ -77,8 +78,8 @@ class Network:
         self._scalars = [index for index, port in enumerate(file.inputs) if port.shape == ()]
         self._output_positions = {port.name: index for index, port in reversed(list(enumerate(self.outputs)))}
         _open.add(self)
-        types = {item.record.desc.data_type for item in contents.items.values() if item.record is not None}
-        if DataType.bf16 in types and not has_instructions_for("bfloat16"):
+        recipe = contents.extensions.get(NARROWING)
+        if isinstance(recipe, dict) and recipe.get("dtype") == "bf16" and not has_instructions_for("bfloat16"):
             warnings.warn(f"{self.path}: {_BFLOAT_COST}", RuntimeWarning, stacklevel=2)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:

@@ -1,5 +1,7 @@
 """Weights of 4 or 8 bits in blocks, and weights that are exact in 16 bits."""
 
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
@@ -166,6 +168,7 @@ def test_keep_float(tmp_path, rng, dtype):
 
 
 @pytest.mark.parametrize("dtype", [BF16, np.float16])
+@pytest.mark.filterwarnings("error")
 def test_weights_that_are_exact_in_16_bits_are_stored_so(tmp_path, rng, dtype, monkeypatch):
     m, y = language_model(rng, dtype)
     assert size_of(m.proto(y), tmp_path) < 2.05 * (5000 * 128 + 2 * 128 * 512)
@@ -179,3 +182,20 @@ def test_weights_that_are_exact_in_16_bits_are_stored_so(tmp_path, rng, dtype, m
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_narrowing_holds_the_weights_only_once(tmp_path, rng, dtype):
+    m = Model()
+    x = m.input(normal(rng, 1, 512).astype(dtype))
+    for _ in range(8):
+        parts = [m.MatMul(x, (normal(rng, 512, 512) / 23).astype(dtype)) for _ in range(3)]
+        x = m.Tanh(m.Sum(*parts))
+    onnx.save(m.proto(x), tmp_path / "model.onnx", save_as_external_data=True, location="data")
+    mk.compile_network(tmp_path / "model.onnx", tmp_path / "float.net")
+    for source in ("model.onnx", "float.net"):
+        tracemalloc.start()
+        report = mk.compile_network(tmp_path / source, tmp_path / "net", dtype="s4")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < report.nbytes + 1.3 * 24 * 512 * 512 * 4, source

@@ -82,3 +82,11 @@ def test_long_sums_of_bytes_do_not_wrap(tmp_path):
     samples = np.ones((8, length), np.float32) * np.linspace(0.5, 1, 8, dtype=np.float32)[:, None]
     for network in (calibrated(tmp_path, model, samples)[1], compiled(model, dtype="s8")):
         np.testing.assert_allclose(network(samples[-1:]), length, rtol=0.01)
+
+
+def test_a_table_of_factors_is_kept_and_one_that_is_normalised_is_not(tmp_path, rng):
+    m = Model()
+    x, cosines = (m.Gather(normal(rng, 1024, 64), m.input(np.arange(5))) for _ in range(2))
+    x = m.Mul(x, m.Reciprocal(m.Sqrt(m.ReduceMean(m.Pow(x, 2.0), [-1]))))
+    onnx.save(m.proto(m.MatMul(m.Mul(x, cosines), normal(rng, 64, 8))), source := tmp_path / "model.onnx")
+    assert list(mk.compile_network(source, tmp_path / "net", dtype="s4").left_in_float) == ["gather1"]

@@ -67,7 +67,7 @@ def test_node_cases():
     "ops",
     [
         "lstm|gru|rnn",
-        "nonzero|nonmax|compress|unique|range|slice|top_k|test_expand",
+        "test_nonzero|nonmax|compress|unique|range|slice|top_k|test_expand",
         "test_if_cpu|loop11|scan9",
         "stft|dft",
         "gridsample|roialign|deform_conv|col2im",

@@ -14,10 +14,16 @@ def _cast(name: str, x: str, result: str, dtype: np.dtype[Any]) -> Node:
 
 
 def widened(blueprint: Blueprint) -> Blueprint:
-    """Return a model that has 16-bit weights with all its values in float32, and any other as it is."""
-    halves = {name: value for name, value in blueprint.constants.items() if value.dtype.name in HALVES}
-    if not any(value.ndim > 1 for value in halves.values()):
+    """Return a model that has 16-bit weights with all its values in float32, and any other as it is.
+
+    The constants are replaced in place, one at a time.
+    """
+    constants = blueprint.constants
+    halves = [name for name, value in constants.items() if value.dtype.name in HALVES]
+    if not any(constants[name].ndim > 1 for name in halves):
         return blueprint
+    for name in halves:
+        constants[name] = np.asarray(constants[name]).astype(F32)
     rewriter = rewriter_for(blueprint)
     wide = {port.name: rewriter.new_name(port.name) for port in blueprint.inputs if port.dtype.name in HALVES}
     nodes = [_cast(name, name, new, F32) for name, new in wide.items()]
@@ -34,5 +40,4 @@ def widened(blueprint: Blueprint) -> Blueprint:
         if port.dtype.name in HALVES:
             results[index] = rewriter.new_name(name)
             nodes.append(_cast(port.name, wide.get(name, name), results[index], port.dtype))
-    constants = blueprint.constants | {name: np.asarray(value).astype(F32) for name, value in halves.items()}
-    return blueprint._replace(nodes=nodes, results=tuple(results), constants=constants)
+    return blueprint._replace(nodes=nodes, results=tuple(results))

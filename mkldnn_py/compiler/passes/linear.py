@@ -31,12 +31,12 @@ def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
 
 def join_siblings(rewriter: Rewriter) -> None:
     """Run the linear layers that read one value, as attention's q, k and v do, as one layer and a Split."""
+    rewriter.forget_unread()
     known = rewriter.values.known
     followed = {node.inputs[0] for node in rewriter.nodes if node.op == "Activation"}  # these would lose a fused step
-    uses = collections.Counter(node.inputs[1] for node in rewriter.nodes if node.op == "Linear")
     groups = collections.defaultdict(list)
     for node in rewriter.nodes:
-        if node.op == "Linear" and node.outputs[0] not in followed and uses[node.inputs[1]] == 1:
+        if node.op == "Linear" and node.outputs[0] not in followed and rewriter.readers[node.inputs[1]] == 1:
             groups[node.inputs[0], known[node.inputs[1]].shape[1]].append(node)
     siblings = {node.outputs[0]: group for group in groups.values() if len(group) > 1 for node in group}
 
@@ -54,6 +54,8 @@ def join_siblings(rewriter: Rewriter) -> None:
             rewriter.new_constant("sizes", np.array(list(map(len, weights)))),
             rewriter.new_name(node.outputs[0]),
         )
+        for each in group:
+            rewriter.forget(each.inputs[1])
         outputs = tuple(each.outputs[0] for each in group)
         return [
             Node("Linear", JOINED.join(each.name for each in group), (node.inputs[0], *joined), (whole,), {}),

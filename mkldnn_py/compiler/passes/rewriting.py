@@ -47,6 +47,17 @@ class Rewriter:
         self.results = tuple(aliases.get(name, name) for name in self.results)
         self.nodes = needed(rewritten, self.results)
 
+    def forget_unread(self) -> None:
+        """Free the constants that no node reads any longer."""
+        self.readers = count_readers(self.nodes, self.results)
+        self._derived.clear()
+        for name in [name for name in self.values.known if not self.readers[name]]:
+            self.forget(name)
+
+    def forget(self, name: str) -> None:
+        """Free a constant."""
+        del self.values.known[name], self.values.forms[name]
+
     def maker(self, name: str, *ops: str) -> Node | None:
         """Return the node whose first result is `name`, if it is one of `ops`."""
         node = self._makers.get(name)

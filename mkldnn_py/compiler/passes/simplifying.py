@@ -18,9 +18,10 @@ from mkldnn_py.ir.ops import quantized as quantized_ops
 
 
 def simplified(blueprint: Blueprint) -> Blueprint:
-    """Return the network that is stored for a model."""
+    """Return the network that is stored for a model. It takes the constants away, to free each that it replaces."""
     blueprint = half_floats.widened(blueprint)
     rewriter = rewriter_for(blueprint)
+    blueprint.constants.clear()
     if any(node.op in quantized_ops.OPS for node in rewriter.nodes):
         _keep_integers(rewriter)
     for rule in (
