@@ -26,9 +26,11 @@ from mkldnn_py.values.scales import Quantization
 
 if TYPE_CHECKING:
     from mkldnn_py.checkpoints import pack, plan, unpack
-    from mkldnn_py.compiler.compiling import compile_network, verify
+    from mkldnn_py.compiler.compiling import verify
+    from mkldnn_py.compiling import compile_network
     from mkldnn_py.layers import Conv, ConvTranspose, Linear
     from mkldnn_py.network import Network
+    from mkldnn_py.network.streams import Stream
     from mkldnn_py.weights import (
         mkldnn_reorder_conv2d_weight,
         mkldnn_reorder_conv3d_weight,
@@ -61,6 +63,7 @@ __all__ = [
     "RepackWarning",
     "Role",
     "SourceError",
+    "Stream",
     "Tensor",
     "UnsupportedError",
     "clear_cache",
@@ -96,10 +99,12 @@ __all__ = [
 # These are loaded on first use. A process that only runs networks needs neither oneDNN nor the readers of checkpoints.
 _HOMES = {
     **dict.fromkeys(("pack", "plan", "unpack"), "checkpoints"),
-    **dict.fromkeys(("compile_network", "verify"), "compiler.compiling"),
+    "compile_network": "compiling",
+    "verify": "compiler.compiling",
     **dict.fromkeys(("Conv", "ConvTranspose", "Linear"), "layers"),
     **dict.fromkeys((name for name in __all__ if "reorder" in name), "weights"),
     "Network": "network",
+    "Stream": "network.streams",
 }
 
 if not TYPE_CHECKING:

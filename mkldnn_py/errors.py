@@ -61,6 +61,10 @@ class SourceError(Error, ValueError):
     """A checkpoint cannot be read or packed."""
 
 
+class NoGraphError(SourceError):
+    """A folder or a repository has a PyTorch checkpoint, and no one ONNX model."""
+
+
 class PlanError(Error, ValueError):
     """A plan has a mistake in it, or does not fit its checkpoint."""
 

@@ -19,7 +19,7 @@ FLOORS = [
     "network",
     "graph",
     "torch onnxruntime",
-    "cli __init__ __main__",
+    "cli compiling __init__ __main__",
 ]
 FLOOR = {name: index for index, names in enumerate(FLOORS) for name in names.split()}
 
@@ -49,7 +49,7 @@ def test_the_two_torch_routes_do_not_know_each_other():
 
 
 def test_the_root_holds_only_the_doors():
-    doors = "__init__ __main__ attr weights quantization settings errors tensor reorder _conv descriptor"
+    doors = "__init__ __main__ attr compiling weights quantization settings errors tensor reorder _conv descriptor"
     assert {room(path) for path in SOURCES if path.parent == PACKAGE} == set(doors.split())
 
 

@@ -87,7 +87,7 @@ def decode(file: Container) -> Manifest:
     if KEY not in file.metadata:
         raise ArgumentError("it is plain safetensors, not an artifact; make one with `mkldnn-py pack`")
     data = strict_json.loads(file.metadata[KEY])
-    record.check_format(data, (record.NETWORK, record.CONDITIONS, record.PROGRAM, record.STAGES))
+    record.check_format(data, (record.NETWORK, record.CONDITIONS, record.PROGRAM, record.STAGES, record.BORROWED))
     digits = _checksum(data, "header_checksum")
     if record.checksum(file.header.replace(digits.encode(), NO_CHECKSUM.encode(), 1)) != digits:
         raise ArgumentError(

@@ -9,11 +9,11 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from mkldnn_py import checkpoints, settings
+from mkldnn_py import checkpoints, compiling, settings
 from mkldnn_py.artifact import load
 from mkldnn_py.checkpoints import inspection, outputs, plan_file
 from mkldnn_py.cli import _signals, arrays, display, drawing
-from mkldnn_py.compiler import compiling
+from mkldnn_py.compiler.compiling import verify as verify_file
 from mkldnn_py.errors import ArgumentError, Error
 from mkldnn_py.network import Network
 from mkldnn_py.onnxruntime.cache import SessionCache, location
@@ -131,7 +131,10 @@ def _shapes(texts: list[str] | None) -> Any:
 @app.command("compile")
 def compile_network(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="An ONNX model, hf://owner/name[/file] or a compiled file.")
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="An ONNX model, a model's folder, hf://owner/name[/file] or a compiled file."
+        ),
     ],
     output: Output,
     input_shape: InputShape = None,
@@ -146,7 +149,7 @@ def compile_network(
     _require_file(output)
     options: dict[str, Any] = {"dtype": dtype, "calibration": calibration, "reduce_range": reduce_range, "isa": isa}
     options["keep_float"] = keep_float or ()
-    with display.progress_bar("Compiling") as progress:
+    with display.stages(), display.progress_bar("Compiling") as progress:
         report = compiling.compile_network(
             source, output, input_shapes=_shapes(input_shape), winograd=winograd, progress=progress, **options
         )
@@ -213,7 +216,7 @@ def verify(
     against: Annotated[str | None, typer.Option(metavar="SOURCE", help="Compare every value with this.")] = None,
 ) -> None:
     """Check an artifact's checksums."""
-    count = compiling.verify(file, against)
+    count = verify_file(file, against)
     print(printable(f"{file}: {count} tensors are intact" + (f" and match {against}" if against else "")))
 
 

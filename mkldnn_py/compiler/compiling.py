@@ -11,26 +11,26 @@ from mkldnn_py.artifact import Artifact, container, files, manifest, reader, wri
 from mkldnn_py.checkpoints import outputs, target, unpacker
 from mkldnn_py.checkpoints.sources import find_source, folder, naming
 from mkldnn_py.checkpoints.sources.sniff import identify
-from mkldnn_py.compiler import listing, narrowing, recipes, storage, tracing, weights
+from mkldnn_py.compiler import narrowing, recipes, storage, tracing, weights
 from mkldnn_py.compiler.calibration import calibrate
+from mkldnn_py.compiler.lending import Loan
 from mkldnn_py.compiler.network_report import NetworkReport, report_on
 from mkldnn_py.compiler.opened import NetworkFile
 from mkldnn_py.compiler.passes import winograd as winograd_pass
 from mkldnn_py.compiler.passes.simplifying import simplified
 from mkldnn_py.compiler.recipes import Recipe
 from mkldnn_py.compiler.samples import read_samples
+from mkldnn_py.compiler.stored_programs import add_programs
 from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
 from mkldnn_py.ir import checks, stored, stored_ports
 from mkldnn_py.ir.input_shapes import InputShapes, expecting
-from mkldnn_py.ir.model import Blueprint, Node, PendingWeight, Port
+from mkldnn_py.ir.model import Blueprint, Node, Port
 from mkldnn_py.ir.onnx.file import OnnxFile
 from mkldnn_py.ir.onnx.importer import import_model
 from mkldnn_py.ir.ops.operation import MISTAKES, Form, Formed
-from mkldnn_py.ir.stored_ports import PROGRAM_CONSTANTS
 from mkldnn_py.tensor import Tensor
-from mkldnn_py.values import limits
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.record import CONDITIONS, NARROWING, NETWORK, PROGRAM, STAGES
+from mkldnn_py.values.record import BORROWED, CONDITIONS, NARROWING, NETWORK, PROGRAM, STAGES
 from mkldnn_py.values.text import printable
 
 _LARGE_ERROR = 0.1
@@ -42,6 +42,7 @@ class SourceNetwork(NamedTuple):
     blueprint: Blueprint
     metadata: dict[str, str]
     recipe: Recipe | None  # by which it was narrowed
+    loan: Loan | None = None
 
 
 def compile_network(
@@ -64,7 +65,9 @@ def compile_network(
     ----------
     source
         An ONNX file, a folder or ``hf://owner/name[/file]`` that holds one, or a compiled file to lay out again.
+        A folder or a repository may also hold a PyTorch checkpoint of transformers or timm.
     output
+        A folder, for an encoder with its decoder.
         It may be the source's own path only if that is a compiled file, and keeps its precision.
     input_shapes : optional
         The usual shapes of the inputs by name, or one shape for all of them. Free sizes stay free.
@@ -96,7 +99,7 @@ def compile_network(
     recipe, calibrated = recipes.make_recipe(dtype, reduce_range, calibration is not None, keep_float), None
     if not isinstance(source, SourceNetwork):
         source = read_source(source, output, may_replace=recipe is None)
-    blueprint, metadata, earlier = source
+    blueprint, metadata, earlier, loan = source
     blueprint = expecting(blueprint, input_shapes)
     ports = blueprint.outputs if output_names is None else _renamed(blueprint.outputs, output_names)
     if recipe is not None:
@@ -113,19 +116,21 @@ def compile_network(
     forms, recipe = _usual_forms(blueprint), recipe or earlier
     before = winograd_pass.sides_in(blueprint)
     sides = {} if not winograd else before if forms is None else winograd_pass.choose(blueprint, forms)
-    blueprint, tensors = weights.pending_constants(storage.compacted(winograd_pass.with_sides(blueprint, sides)))
+    blueprint, extensions = storage.compacted(winograd_pass.with_sides(blueprint, sides)), dict[str, Any]()
+    if loan is not None and loan.results:
+        blueprint, extensions[BORROWED] = loan.taken_by(blueprint)
+    blueprint, tensors = weights.pending_constants(blueprint)
     blueprint = blueprint._replace(outputs=ports)
-    extensions = {NETWORK: stored.to_json(blueprint)} | ({NARROWING: recipe.to_json()} if recipe else {})
+    extensions |= {NETWORK: stored.to_json(blueprint)} | ({NARROWING: recipe.to_json()} if recipe else {})
     try:
         stored.checked(json.loads(json.dumps(extensions[NETWORK])), blueprint.constants)
     except (ValueError, TypeError) as error:
         raise SourceError(f"the model cannot be stored as a network: {error}") from None
-    requires: tuple[str, ...] = (NETWORK, CONDITIONS) if blueprint.conditions else (NETWORK,)
-    if checks.needs_stages(blueprint):
-        requires += (STAGES,)
-    if program := _program(blueprint, tensors):
-        extensions[PROGRAM], requires = program[0], (*requires, PROGRAM)
-        tensors[PROGRAM_CONSTANTS] = writer.pending_value(PROGRAM_CONSTANTS, program[1])
+    extensions |= add_programs(blueprint, tensors)
+    for name in extensions[BORROWED]["tensors"] if BORROWED in extensions else ():
+        del tensors[name]
+    features = {NETWORK: True, CONDITIONS: blueprint.conditions, STAGES: checks.needs_stages(blueprint)}
+    requires = (*filter(features.get, features), *(name for name in (PROGRAM, BORROWED) if name in extensions))
     writer.write(
         output,
         tensors,
@@ -142,20 +147,6 @@ def compile_network(
         message = f"output {name!r} differs from the float model's by {report.error:.0%} on the samples; see keep_float"
         warnings.warn(printable(f"{output}: {message}"), RuntimeWarning, stacklevel=2)
     return report
-
-
-def _program(blueprint: Blueprint, tensors: dict[str, writer.Pending]) -> tuple[dict[str, Any], Array] | None:
-    """Return the JSON and the constants of the program to store, if there is one and the header has room for it."""
-    pending: dict[str, Any] = {
-        name: PendingWeight(x.record.shape, blueprint.constants[name].dtype, x.record.desc, x.make)
-        for name, x in tensors.items()
-        if x.record is not None
-    }
-    found = tracing.usual_listing(blueprint._replace(constants=blueprint.constants | pending))
-    if found is None or PROGRAM_CONSTANTS in tensors:
-        return None
-    numbers = 3 * len(found.formulas) + sum(len(call.sizes) + len(call.settings) + 30 for call in found.calls)
-    return listing.to_json(found) if numbers <= limits.STORED_PROGRAM_NUMBERS else None
 
 
 def verify(artifact: files.PathLike, against: Any = None) -> int:
@@ -186,7 +177,7 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
 
 def _difference(artifact: Artifact, source: Any) -> str | None:
     """Say how a compiled file differs from what compiling `source` gives, if it does."""
-    ours, (theirs, _, earlier) = stored.read(artifact), read_source(source)
+    ours, (theirs, _, earlier, _) = stored.read(artifact), read_source(source)
     if earlier is None and (recipe := _recipe_in(artifact)) is not None:
         try:
             theirs = narrowing.narrowed(storage.with_dense_weights(theirs), recipe)

@@ -7,7 +7,8 @@ from mkldnn_py.ir.model import Blueprint, Node
 
 _LAYERS = ("Conv", "Linear")
 # A small error in the input of one of these is a large one in its result.
-_SHARP = ("Sin", "Cos", "Tan", "Floor", "Ceil", "Mod", "Range", "RotaryEmbedding")
+_SHARP = ("Sin", "Cos", "Tan", "Floor", "Ceil", "Mod", "Range")
+_TURNING = ("Rotate", "RotaryEmbedding")  # the same holds for all their inputs but the first
 # These keep their result at a usual size, or read only sizes.
 _STEADYING = ("Activation", "Softmax", "LogSoftmax", "Attention", "Recur", "Shape", "Size", "Sin", "Cos")
 _MOVING = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split", "Concat", "Identity")
@@ -17,7 +18,7 @@ _COUNTS = ("int32", "int64")
 def _sharp_inputs(node: Node) -> tuple[str, ...]:
     if node.op == "Cast" and node.attributes["to"] in _COUNTS:
         return node.inputs
-    return node.inputs[node.op == "RotaryEmbedding" :] if node.op in _SHARP else ()
+    return node.inputs[1:] if node.op in _TURNING else node.inputs if node.op in _SHARP else ()
 
 
 def _on_their_way_to_sharp_ops(blueprint: Blueprint) -> Iterator[Node]:

@@ -62,10 +62,9 @@ class Listing(NamedTuple):
         return sum(x.nbytes for x in self.constants if not isinstance(x, str))
 
 
-def to_json(listing: Listing) -> tuple[dict[str, Any], Array]:
-    """Return its JSON, and the tensor of the constants that were made for it."""
+def to_json(listing: Listing, made: bytearray) -> dict[str, Any]:
+    """Return its JSON. The constants that were `made` for it are added to those bytes."""
     constants: list[Any] = []
-    made = bytearray()
     for x in listing.constants:
         constants.append(x if isinstance(x, str) else [len(made), x.nbytes])
         made += b"" if isinstance(x, str) else x.tobytes() + bytes(-x.nbytes % _ALIGNMENT)
@@ -75,7 +74,7 @@ def to_json(listing: Listing) -> tuple[dict[str, Any], Array]:
     ]
     results: Any = [(dtype.name, shape) for dtype, shape in listing.results]
     data = listing._replace(constants=constants, steps=steps, results=results)._asdict()
-    return {"version": VERSION, **data}, np.frombuffer(made, np.uint64)
+    return {"version": VERSION, **data}
 
 
 def from_json(data: dict[str, Any], bytes_of: Callable[[str], Array]) -> Listing | None:

@@ -133,6 +133,7 @@ def _left_in_float(blueprint: Blueprint, recipe: Recipe) -> dict[str, str]:
     reasons = {}
     for node in blueprint.nodes:
         table = blueprint.constants.get(node.inputs[0]) if node.op == "Gather" else None
+        is_in_bfloat = recipe.dtype == "bf16" and table_of(node, blueprint.constants)
         if node.op in FLOAT_LAYERS:
             reasons[node.name] = (
                 why_float(node, blueprint.constants, recipe)
@@ -142,9 +143,8 @@ def _left_in_float(blueprint: Blueprint, recipe: Recipe) -> dict[str, str]:
             reasons[node.name] = "they multiply activations"
         elif table is not None and node.outputs[0] in recipe.kept:
             reasons[node.name] = recipe.kept[node.outputs[0]]
-        elif table is not None and table.dtype.name == "float32" and table.ndim > 1:
-            if recipe.dtype != "bf16" or not table_of(node, blueprint.constants):
-                reasons[node.name] = "they are tables"
+        elif table is not None and table.dtype.name == "float32" and table.ndim > 1 and not is_in_bfloat:
+            reasons[node.name] = "they are tables"
     return reasons
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from mkldnn_py.artifact.reader import Artifact, parts
 from mkldnn_py.compiler import listing
 from mkldnn_py.compiler.listing import Listing
-from mkldnn_py.compiler.programs import Programs, check_for_lost_nan, saying_shapes
+from mkldnn_py.compiler.programs import Programs, check_for_lost_nan
 from mkldnn_py.engine._cases import Case
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.ir import stored_ports
-from mkldnn_py.ir.model import Blueprint, check_shapes, needed
+from mkldnn_py.ir import borrowing, stored_ports
+from mkldnn_py.ir.model import Blueprint, needed
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.record import PROGRAM, STAGES
 
@@ -28,6 +28,13 @@ class NetworkFile:
         with stored_ports.reading(artifact) as data:
             self.inputs, self.outputs = stored_ports.ports_from_json(data)
             self.defaults = stored_ports.defaults_from_json(data, self.inputs)
+        self._borrowed = borrowing.borrowed_by(artifact)
+        self._files = [parts(each)[0] for each in {artifact, *(lender for lender, _ in self._borrowed.values())}]
+
+    def confirm(self) -> None:
+        """Raise if a file that it reads has been overwritten."""
+        for file in self._files:
+            file.confirm()
 
     @functools.cached_property
     def blueprint(self) -> Blueprint:
@@ -45,19 +52,15 @@ class NetworkFile:
 
     def bytes_of(self, name: str) -> Array:
         """Return a tensor's bytes, in place."""
-        file, contents = parts(self.artifact)
+        artifact, name = self._borrowed.get(name, (self.artifact, name))
+        file, contents = parts(artifact)
         return np.frombuffer(file.raw(contents.aliases.get(name, name)), np.uint8)
 
     def listing_for(self, arrays: list[Array]) -> Listing:
         """Return a program for these inputs, or say what is wrong with them."""
         from mkldnn_py.compiler import tracing
-        from mkldnn_py.ir import conditions
 
-        shapes = {port.name: x.shape for port, x in zip(self.inputs, arrays, strict=True)}
-        check_shapes(self.inputs, shapes)
-        conditions.require_all(self.blueprint.conditions, self.inputs, list(shapes.values()))
-        with saying_shapes(shapes):
-            return tracing.listing_for(self.blueprint, arrays, self.settings)
+        return tracing.checked_listing(self.blueprint, arrays, self.settings, self.inputs)
 
     def runner(self, threads: int, seed: int | None) -> "Programs | Stages":
         """Return what runs it."""

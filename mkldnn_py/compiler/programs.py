@@ -39,7 +39,7 @@ class Programs(Cases):
 
     Parameters
     ----------
-    inputs, settings
+    inputs, settings, written
         As for `Cases`.
     make
         Returns a listing for inputs that no program fits.
@@ -56,8 +56,9 @@ class Programs(Cases):
         make: Callable[[list[Array]], Listing],
         bytes_of: Callable[[str], Array],
         threads: int | None = None,
+        written: Collection[str] = (),
     ) -> None:
-        super().__init__(inputs, settings)
+        super().__init__(inputs, settings, written)
         self._make, self._bytes_of, self._threads, self._inputs = make, bytes_of, threads, len(inputs)
         self.made = 0  # how many programs it has had
 

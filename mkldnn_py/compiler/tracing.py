@@ -12,9 +12,21 @@ from mkldnn_py.compiler.formulas import Formulas
 from mkldnn_py.compiler.listing import Listing
 from mkldnn_py.compiler.listing_writer import ListingWriter
 from mkldnn_py.compiler.lowering.graph import lower
-from mkldnn_py.compiler.passes import attention, identities, masks, norms, post_ops, scales, softmax
+from mkldnn_py.compiler.passes import (
+    attention,
+    constants,
+    identities,
+    masks,
+    norms,
+    post_ops,
+    rotary,
+    scales,
+    shared_heads,
+    softmax,
+    unread_rows,
+)
 from mkldnn_py.compiler.passes.rewriting import Rewriter
-from mkldnn_py.compiler.programs import Programs
+from mkldnn_py.compiler.programs import Programs, saying_shapes
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir import checks, conditions, symbolic
 from mkldnn_py.ir.inference import Values, infer_all
@@ -29,16 +41,7 @@ from mkldnn_py.values.sizes import example_of, simplest
 
 _MOST_FREE = 1 << 40  # a larger size, or setting, is a case of its own
 _TRIAL_SIZES = ((2, 64), (2, 224), (2, 8), (2, 16000), (1, 1))  # for a free first axis, and for any other
-_RULES = (
-    identities.drop,
-    scales.recognise,
-    norms.recognise,
-    softmax.recognise,
-    attention.recognise,
-    masks.to_band,
-    post_ops.fuse,
-)
-_NOT_TRACED = (*MISTAKES, RecursionError)
+NOT_TRACED = (*MISTAKES, RecursionError)
 
 
 def programs_of(blueprint: Blueprint) -> Programs:
@@ -59,20 +62,43 @@ def listing_for(blueprint: Blueprint, inputs: Sequence[Formed], settings: Collec
 
     If the model does with its sizes what cannot be followed, the program is one for just these.
     """
-    with contextlib.suppress(*_NOT_TRACED):  # what is wrong with the inputs shows again, in plain numbers
-        return _listing(blueprint, inputs, settings, frees_sizes=True)
+    with contextlib.suppress(*NOT_TRACED):  # what is wrong with the inputs shows again, in plain numbers
+        return free_listing(blueprint, inputs, settings)
     try:
         return _listing(blueprint, inputs, settings, frees_sizes=False)
     except OverflowError as error:
         raise ArgumentError(str(error)) from None
 
 
+def checked_listing(
+    blueprint: Blueprint, arrays: Sequence[Array], settings: Collection[str], named: Sequence[Port]
+) -> Listing:
+    """Return a program for the inputs of a call, or say what is wrong with them. The message lists those `named`."""
+    shapes = {port.name: x.shape for port, x in zip(blueprint.inputs, arrays, strict=True)}
+    check_shapes(blueprint.inputs, shapes)
+    conditions.require_all(blueprint.conditions, blueprint.inputs, list(shapes.values()))
+    with saying_shapes({port.name: shapes[port.name] for port in named if port.name in shapes}):
+        return listing_for(blueprint, arrays, settings)
+
+
+def free_listing(blueprint: Blueprint, inputs: Sequence[Formed], settings: Collection[str]) -> Listing:
+    """Return a program whose sizes are free, or raise one of `NOT_TRACED`."""
+    return _listing(blueprint, inputs, settings, frees_sizes=True)
+
+
+def fitting_forms(blueprint: Blueprint, inputs: Sequence[Formed], settings: Collection[str]) -> dict[str, Formed]:
+    """Return the forms for inputs like these, with their sizes made equal wherever the network needs that."""
+    values = _input_values(blueprint, inputs, settings, SizeTrace(seeks_example=True), frees_sizes=True)
+    infer_all(blueprint, values)
+    return values.forms
+
+
 def usual_listing(blueprint: Blueprint) -> Listing | None:
     """Return a program for the usual shapes, or for any that the network takes, if such can be found."""
     if not checks.settings_of(blueprint) and not checks.needs_stages(blueprint):
         for inputs in _examples(blueprint):
-            with contextlib.suppress(*_NOT_TRACED):
-                return _listing(blueprint, inputs, (), frees_sizes=True)
+            with contextlib.suppress(*NOT_TRACED):
+                return free_listing(blueprint, inputs, ())
     return None
 
 
@@ -97,7 +123,7 @@ def _examples(blueprint: Blueprint) -> Iterator[list[Form]]:
         return
     is_free = any(isinstance(size, str) for shape in shapes for size in shape)
     for first, other in _TRIAL_SIZES[: None if is_free else 1]:
-        with contextlib.suppress(*_NOT_TRACED):
+        with contextlib.suppress(*NOT_TRACED):
             inputs = [
                 Form(
                     [size if isinstance(size, int) else other if axis else first for axis, size in enumerate(shape)],
@@ -106,9 +132,8 @@ def _examples(blueprint: Blueprint) -> Iterator[list[Form]]:
                 for port, shape in zip(blueprint.inputs, shapes, strict=True)
             ]
             if is_free:
-                values = _input_values(blueprint, inputs, (), SizeTrace(seeks_example=True), frees_sizes=True)
-                infer_all(blueprint, values)
-                forms = [values.forms[port.name] for port in blueprint.inputs]
+                fitting = fitting_forms(blueprint, inputs, ())
+                forms = [fitting[port.name] for port in blueprint.inputs]
                 inputs = [Form([example_of(simplest(size)) for size in x.shape], x.dtype) for x in forms]
             yield inputs
 
@@ -164,6 +189,26 @@ def _input_values(
     return values
 
 
+def _fuse(rewriter: Rewriter) -> None:
+    """Run the passes that need shapes, in their order."""
+    for rule in (
+        identities.drop,
+        constants.deduplicator(),
+        scales.recognise,
+        norms.recognise,
+        softmax.recognise,
+        rotary.recognise,
+        attention.recognise,
+        masks.zero_hidden_rows,
+        masks.to_band,
+        constants.deduplicator(),
+        shared_heads.recognise,
+    ):
+        rewriter.rewrite(rule)
+    unread_rows.leave_out(rewriter)
+    rewriter.rewrite(post_ops.fuse)
+
+
 def _listing(
     blueprint: Blueprint, inputs: Sequence[Formed], settings: Collection[str], *, frees_sizes: bool
 ) -> Listing:
@@ -173,8 +218,7 @@ def _listing(
     rewriter = Rewriter(infer_all(blueprint, values), blueprint.results, values)
     trace.solves = False
     values.simplify(list(values.forms))
-    for rule in _RULES:
-        rewriter.rewrite(rule)
+    _fuse(rewriter)
     steps = [step for step in lower(rewriter, names, blueprint.constants.keys()) if step.actions]
     results = [values.forms[name] for name in rewriter.results]
     writer = ListingWriter(Formulas(trace), len(names) + len(results))

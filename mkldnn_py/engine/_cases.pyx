@@ -82,19 +82,20 @@ cdef int64_t element_of(cnp.ndarray array, Py_ssize_t index) noexcept:
 
 
 cdef class Cases:
-    """Takes the name and the type of each input, and the names of the settings.
+    """Takes the name and the type of each input, and the names of the settings and of the inputs that may be `written`.
 
     A subclass gives `add_case(arrays)`, for inputs that no case fits, and `check_nan(case, arrays, results)`, for a
     call in which a NaN may have become a number.
     """
 
     cdef tuple names, dtypes
-    cdef vector[char] are_settings
+    cdef vector[char] are_settings, are_written
     cdef public tuple cases
 
-    def __init__(self, dict inputs not None, settings):
+    def __init__(self, dict inputs not None, settings, written=()):
         self.names, self.dtypes, self.cases = tuple(inputs), tuple([<cnp.dtype?>x for x in inputs.values()]), ()
         self.are_settings = [name in settings for name in inputs]
+        self.are_written = [name in written for name in inputs]
 
     def in_order(self, tuple positional not None, named):
         """Return the inputs of a call as a list, or None if one is missing or has to be converted."""
@@ -160,7 +161,7 @@ cdef class Cases:
                 raise ArgumentError("the program has another number of inputs and results")
             frame.arguments[engine.kWorkspace] = NULL
             for index in range(len(arguments)):
-                if index < len(arrays) and frame.extent(index + 1).is_written:
+                if index < len(arrays) and frame.extent(index + 1).is_written and not self.are_written[index]:
                     raise ArgumentError("the program writes to an input")
                 frame.arguments[index + 1] = start_of(arguments[index], frame.extent(index + 1), index)
             case.program.launch_in(frame, arguments, watch)

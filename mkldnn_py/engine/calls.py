@@ -131,6 +131,14 @@ def gather(extent: Shape, count: int) -> Call:
     return Call("gather", (), (*extent, count))
 
 
+def scatter(views: Sequence[View], length: int, stride: int, run: int, counts_from_end: bool) -> Call:
+    """Write a `run` of bytes from each place to the target's place, moved by its index along an axis.
+
+    It takes the updates, int64 indices, and the target. The first and the last view, and `stride`, count bytes.
+    """
+    return Call("scatter", (counts_from_end,), (length, stride, run, *_walk(views)))
+
+
 class Interpolation(NamedTuple):
     """The attributes of ONNX's Resize that decide its weights."""
 
@@ -168,11 +176,21 @@ def attention(
     zeroes_nan_rows: int = 0,
     band: Shape = WHOLE_BAND,
     spreads_masked_rows: bool = False,
+    softcap: float = 0.0,
+    shifts: int = 0,
 ) -> Call:
     """``softmax(scale * queries @ keys + mask) @ values``. It takes the result, and then those. A mask is optional.
 
     Query i sees the keys from ``i + band[0]`` to before ``i + band[1]``, and gives zeros if there are none.
     If it `spreads_masked_rows`, one whose mask has no 0 in that band attends to all keys alike.
+    With `shifts`, it last takes so many int64. Each moves the band of an equal part of the batch.
     """
-    settings = scale, mask_replaces, zeroes_masked_rows, zeroes_nan_rows, len(views) == 5, spreads_masked_rows
-    return Call("attention", settings, (*views[1].shape[-2:], *views[3].shape[-2:], *band, *_matrices(views)))
+    flags = mask_replaces, zeroes_masked_rows, zeroes_nan_rows, len(views) == 5, spreads_masked_rows
+    sizes = *views[1].shape[-2:], *views[3].shape[-2:], *band, shifts
+    return Call("attention", (scale, softcap, *flags), (*sizes, *_matrices(views)))
+
+
+def rotate(views: Sequence[View], pairs: int, is_interleaved: bool, shares_angles: bool) -> Call:
+    """Turn so many pairs of each row. It takes the result, the source, the cosines and the sines."""
+    rows = [View(view.shape[:-1], view.strides[:-1], view.offset) for view in views]
+    return Call("rotate", (is_interleaved, shares_angles), (views[0].shape[-1], pairs, *_walk(rows)))

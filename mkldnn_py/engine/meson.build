@@ -4,14 +4,15 @@ options = is_sanitized ? [] : ['optimization=2', 'b_ndebug=true']
 
 kernels = files(
   'kernels/along_axis.cpp', 'kernels/blocked.cpp', 'kernels/depthwise.cpp', 'kernels/finish.cpp', 'kernels/loops.cpp',
-  'kernels/matrices.cpp', 'kernels/narrow_tiles.cpp', 'kernels/table.cpp', 'kernels/tiles.cpp',
+  'kernels/matrices.cpp', 'kernels/narrow_tiles.cpp', 'kernels/queries.cpp', 'kernels/table.cpp', 'kernels/tiles.cpp',
   'kernels/transposes.cpp', 'kernels/windows.cpp', 'kernels/winograd.cpp',
 )
 operators = files(
   'operators/along_axis.cpp', 'operators/blocks.cpp', 'operators/convolution.cpp', 'operators/copy.cpp',
   'operators/elementwise.cpp', 'operators/layer.cpp', 'operators/lines.cpp', 'operators/narrow_convolution.cpp',
-  'operators/numbers.cpp', 'operators/products.cpp', 'operators/resize.cpp', 'operators/subnormals.cpp',
-  'operators/blocked.cpp', 'operators/table_rows.cpp',
+  'operators/numbers.cpp', 'operators/matmul.cpp', 'operators/resize.cpp', 'operators/subnormals.cpp',
+  'operators/attention.cpp', 'operators/blocked.cpp', 'operators/rotate.cpp', 'operators/scatter.cpp',
+  'operators/table_rows.cpp',
   'operators/recur.cpp', 'operators/suppress.cpp', 'operators/walk.cpp', 'operators/winograd.cpp',
 )
 

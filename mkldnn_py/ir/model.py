@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -125,7 +126,12 @@ def count_ops(blueprint: Blueprint) -> dict[str, int]:
 def summary(inputs: Iterable[object], outputs: Iterable[object], ops: Mapping[str, int]) -> list[str]:
     """Return lines that describe a network."""
     counts = ", ".join(f"{count} {op}" for op, count in ops.items())
-    ports = [*(f"input  {port}" for port in inputs), *(f"output {port}" for port in outputs)]
+    alike = collections.defaultdict(list)  # such as the caches of all layers
+    for line in (*(f"input  {port}" for port in inputs), *(f"output {port}" for port in outputs)):
+        alike[re.sub(r"(?<=\.)\d+(?=\.\S*:)", "*", line)].append(line)
+    ports = [
+        each for key, lines in alike.items() for each in (lines if len(lines) < 3 else [f"{key}, {len(lines)} times"])
+    ]
     return [*ports, f"{sum(ops.values())} nodes: {counts}"]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mkldnn_py.artifact.reader import Artifact, in_place
 from mkldnn_py.errors import ArgumentError
-from mkldnn_py.ir import checks, stored_ports
+from mkldnn_py.ir import borrowing, checks, stored_ports
 from mkldnn_py.ir.conditions import condition_from_json
 from mkldnn_py.ir.model import Blueprint, Node, element_type
 from mkldnn_py.ir.stored_ports import DEFAULTS, number_from_json, number_to_json, port_to_json
@@ -37,6 +37,8 @@ def read(artifact: Artifact, *, with_constants: bool = True) -> Blueprint:
     """Check and return the blueprint of a compiled file. Without its constants, no tensor is read."""
     names = stored_ports.constant_names(artifact) if stored_ports.holds_network(artifact) else []
     constants: Any = {name: in_place(artifact, name) if with_constants else None for name in names}
+    for name, place in borrowing.borrowed_by(artifact).items():
+        constants[name] = in_place(*place) if with_constants else None
     with stored_ports.reading(artifact) as data:
         return checked(data, constants)
 

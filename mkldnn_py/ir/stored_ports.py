@@ -13,7 +13,7 @@ from mkldnn_py.ir.model import Port, element_type
 from mkldnn_py.values import limits
 from mkldnn_py.values.arguments import field, integer
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.record import NETWORK, PROGRAM
+from mkldnn_py.values.record import NETWORK, PROGRAM, STREAM
 
 DEFAULTS = "defaults"
 PROGRAM_CONSTANTS = "mkldnn_py.program"  # the tensor that holds those that a program made for itself
@@ -37,7 +37,7 @@ def reading(artifact: Artifact, extension: str = NETWORK) -> Iterator[dict[str, 
 
 def constant_names(artifact: Artifact) -> list[str]:
     """Return the tensors that belong to the graph."""
-    has_program = PROGRAM in parts(artifact)[1].requires
+    has_program = PROGRAM in parts(artifact)[1].requires or STREAM in parts(artifact)[1].extensions
     return [name for name in artifact if name != PROGRAM_CONSTANTS or not has_program]
 
 

@@ -18,7 +18,7 @@ def in_order(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[st
     """Return an array of the right type for each input."""
     if named or len(positional) != len(ports):
         positional = _by_name(ports, positional, named)
-    return [_array(port, value) for port, value in zip(ports, positional, strict=True)]
+    return [as_input(port, value) for port, value in zip(ports, positional, strict=True)]
 
 
 def _by_name(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -38,7 +38,8 @@ def _by_name(ports: Sequence[Port], positional: Sequence[Any], named: Mapping[st
     return [given[name] for name in names]
 
 
-def _array(port: Port, value: Any) -> Array:
+def as_input(port: Port, value: Any) -> Array:
+    """Return a value as a contiguous array of the input's type."""
     if type(value) is not np.ndarray:
         is_literal = isinstance(value, (list, tuple, int, float)) and not isinstance(value, np.generic)
         if isinstance(value, (list, tuple)):

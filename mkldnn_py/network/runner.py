@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,10 @@ from mkldnn_py.values import cache, limits
 from mkldnn_py.values.arguments import integer
 from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.record import NARROWING
+
+if TYPE_CHECKING:
+    from mkldnn_py.compiler.streaming.opened import StreamPrograms
+    from mkldnn_py.network.streams import Stream
 
 _PROFILED_RUNS = 5
 _BFLOAT_COST = (
@@ -70,7 +74,7 @@ class Network:
             self._contents = file = NetworkFile(artifact)
             self._programs = file.runner(self._threads or 0, self._seed)
         self._location, self._verify = os.path.abspath(artifact.path), verify
-        self._file, contents = parts(artifact)
+        contents, self._streams = parts(artifact)[1], dict[frozenset[tuple[str, str]], "StreamPrograms"]()
         self._checksum = contents.header_checksum
         self.path, self.metadata, self.defaults = artifact.path, artifact.metadata, MappingProxyType(file.defaults)
         self.inputs, self.outputs = file.inputs[: len(file.inputs) - len(file.defaults)], file.outputs
@@ -116,13 +120,39 @@ class Network:
 
     def explain(self, /, *inputs: Any, **named: Any) -> StepReports:
         """Tell what each step would do for these inputs, without running it unless its sizes follow from data."""
-        return describe(self._programs.timings(self._arrays(inputs, named), runs=False), are_timed=False)
+        return self._explain(None, self._arrays(inputs, named))
 
     def profile(self, /, *inputs: Any, **named: Any) -> StepReports:
         """Run it several times, and return `explain`'s steps with the median time of each."""
-        self._run(arrays := self._arrays(inputs, named))  # which names what is wrong with them
-        runs = [self._programs.timings(arrays, runs=True) for _ in range(_PROFILED_RUNS)]
-        self._file.confirm()
+        return self._profile(None, self._arrays(inputs, named))
+
+    def stream(self, carry: Mapping[str, str] | None = None, last: bool = False) -> "Stream":
+        """Return a stream of calls, in which some outputs become the next inputs.
+
+        Parameters
+        ----------
+        carry : optional
+            The input that each such output becomes. A decoder's caches are found by their usual names.
+        last : bool
+            Give only the last position of each output, and compute no more than that needs.
+        """
+        from mkldnn_py.compiler.streaming.opened import StreamPrograms
+        from mkldnn_py.network.streams import Stream, checked_pairs
+
+        key = frozenset((pairs := checked_pairs(carry, self._contents.inputs, self.outputs)).items())
+        if key not in self._streams:
+            self._streams[key] = StreamPrograms(self._contents, pairs, self._threads or 0)
+        return Stream(self, self._streams[key], bool(last))
+
+    # These take the programs of a stream, or None for the network's own.
+
+    def _explain(self, programs: Programs | None, arrays: list[Array]) -> StepReports:
+        return describe((programs or self._programs).timings(arrays, runs=False), are_timed=False)
+
+    def _profile(self, programs: Programs | None, arrays: list[Array]) -> StepReports:
+        self._run(arrays, programs)  # which names what is wrong with them
+        runs = [(programs or self._programs).timings(arrays, runs=True) for _ in range(_PROFILED_RUNS)]
+        self._contents.confirm()
         medians = np.median([[step.seconds for step in run] for run in runs if len(run) == len(runs[0])], axis=0)
         return describe(
             [step._replace(seconds=float(x)) for step, x in zip(runs[0], medians, strict=True)], are_timed=True
@@ -137,19 +167,20 @@ class Network:
                 arrays[index] = arrays[index].reshape(())
         return arrays
 
-    def _run(self, arrays: list[Array]) -> list[Array]:
-        self._file.confirm()
+    def _run(self, arrays: list[Array], programs: Programs | None = None) -> list[Array]:
+        runner = programs or self._programs
+        self._contents.confirm()
         try:
-            return self._programs.run(arrays)
+            return runner.run(arrays)
         except OutOfRangeError as error:
-            blamed = self._programs.blamed(error, arrays) if isinstance(self._programs, Programs) else error
+            blamed = runner.blamed(error, arrays) if isinstance(runner, Programs) else error
             if blamed.indices is None:
                 raise
             names = " and ".join(map(repr, self._contents.inputs_behind(blamed.indices)))
             origin = f"; the indices come from input {names}" if names else ""
             raise OutOfRangeError(f"Network: {blamed}{origin}") from None
         finally:
-            self._file.confirm()
+            self._contents.confirm()
 
     def __reduce__(self) -> Any:
         return _reopen, (self._location, self._verify, self._checksum, self._threads, self._seed)

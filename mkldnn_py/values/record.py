@@ -16,6 +16,8 @@ FORMAT = 1
 NETWORK = "network"  # the feature that a compiled file requires, and the extension that holds its graph
 PROGRAM = "program"  # the feature, and the extension, of a network that is stored with a program
 STAGES = "stages"  # the feature of a network that takes several programs for a call
+STREAM = "stream"  # the extension that holds the programs of a network's usual stream
+BORROWED = "borrowed"  # the feature, and the extension, of a network that reads tensors from a file beside it
 NARROWING = "narrowing"  # the extension that says how a network was narrowed
 CONDITIONS = "conditions"  # the feature of a network that is right at some sizes only
 

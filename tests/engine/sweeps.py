@@ -96,6 +96,10 @@ def close(actual, expected, tolerance=2e-5):
     np.testing.assert_allclose(actual.astype(float), expected, rtol=0, atol=tolerance * scale)
 
 
+def views(*arrays):
+    return [View(x.shape, tuple(stride // 4 for stride in x.strides)) for x in arrays]
+
+
 def taps(axes):
     """Yield each tap, and the slices of a padded array that it reads."""
     for tap in itertools.product(*[range(axis.kernel) for axis in axes]):
@@ -348,9 +352,6 @@ def products(t):
     right = t.pick(t.normal(batch, depth, columns), t.normal(batch, columns, depth).swapaxes(1, 2))
     values, result = t.normal(batch, columns, width), np.zeros((batch, rows, width), F32)
 
-    def views(*arrays):
-        return [View(x.shape, tuple(stride // 4 for stride in x.strides)) for x in arrays]
-
     scores = left.astype(float) @ right
     close(t.run(calls.matmul(*views(mask, left, right)), mask, left, right)[0], scores)
     arrays = [result, left, right, values, *[mask] * t.pick(0, 1)]
@@ -362,6 +363,40 @@ def products(t):
     if seen.any(1).all():
         call = calls.attention(views(*arrays), 1 / depth, band=(-before, after + 1))
         close(t.run(call, *arrays)[0], weights / weights.sum(2)[..., None] @ values)
+
+
+def few_queries(t):
+    batch, groups, heads, rows = t.pick(1, 2), t.pick(1, 3), t.pick(1, 2, 3, 7, 11), t.pick(1, 1, 2, 4, 5)
+    depth, width, columns = t.length(), t.length(), rows + t.pick(0, 7, 127, 300, 700)
+    queries, mask = t.normal(batch, groups, heads, rows, depth), t.normal(batch, 1, 1, 1, columns)
+    keys, values = t.normal(batch, groups, 1, columns, depth).swapaxes(3, 4), t.normal(batch, groups, 1, columns, width)
+    shifts, window, cap = t.rng.integers(columns - rows + 1, size=batch), t.pick(0, 5, 200, 10**6), t.pick(0, 0.5)
+    scores = queries.astype(float) @ keys / depth
+    ahead = np.arange(columns) - np.arange(rows)[:, None] - shifts.reshape(-1, 1, 1, 1, 1)
+    weights = np.exp((cap * np.tanh(scores / cap) if cap else scores) + mask) * ((ahead <= 0) & (ahead >= -window))
+    arrays = [np.zeros((*queries.shape[:-1], width), F32), queries, keys, values, mask]
+    shapes = [(batch, groups, heads, *x.shape[3:]) for x in arrays[:4]] + [scores.shape]
+    spread = [view.broadcast(shape) for view, shape in zip(views(*arrays), shapes, strict=True)]
+    call = calls.attention(spread, 1 / depth, band=(-window, 1), softcap=cap, shifts=batch)
+    close(t.run(call, *arrays, shifts)[0], weights / weights.sum(-1, keepdims=True) @ values)
+
+
+def rotations(t):
+    pairs, options = t.length(), {"interleaved": t.pick(0, 1), "shares_angles": t.pick(0, 1)}
+    x = t.normal(3, t.pick(1, 5), 2 * pairs + t.pick(0, 3))
+    angles = [t.normal(*x.shape[:2], pairs * (2 - options["shares_angles"])) for _ in range(2)]
+    call = calls.rotate(views(x, x, *angles), pairs, *options.values())
+    close(t.run(call, np.zeros_like(x), x, *angles)[0], OPS["Rotate"].meaning(x, *angles, **options))
+
+
+def scatters(t):
+    count, length, run = t.length(), t.length(), t.length()
+    target, updates = t.normal(length, run), t.normal(count, run)
+    indices, expected = t.rng.integers(-length, length, count), target.copy()
+    expected[indices] = updates
+    places = [View((count,), (stride,)) for stride in (4 * run, 1, 0)]
+    call = calls.scatter(places, length, 4 * run, 4 * run, True)
+    np.testing.assert_array_equal(t.run(call, updates, indices, target)[2], expected)
 
 
 def sines(t):
@@ -483,7 +518,7 @@ def layer_from_halves(t):
 
 SWEEPS = [layer, winograd_layer, steps, narrow_layer, pool, copy, elementwise]
 SWEEPS += [conversions, along_an_axis, normalize, resize, products, sines, ranges, recurrences, suppression]
-SWEEPS += [blocked_layer, table_rows, layer_from_halves]
+SWEEPS += [blocked_layer, table_rows, layer_from_halves, few_queries, rotations, scatters]
 
 if __name__ == "__main__":
     for sweep, seed in itertools.product(SWEEPS, range(int(sys.argv[2]))):

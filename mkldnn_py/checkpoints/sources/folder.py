@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
 
-from mkldnn_py.errors import ArgumentError, SourceError
+from mkldnn_py.errors import ArgumentError, NoGraphError, SourceError
 
 Choose = Callable[[str, Collection[str]], str]  # picks one of the names of the files that are somewhere
 USUAL_NAMES = (
@@ -54,6 +54,9 @@ def _in_best_form(names: list[str]) -> list[str]:
 def choose_onnx(where: str, names: Collection[str]) -> str:
     """Return the one of `names` that is the ONNX model."""
     models = [name for name in names if name.lower().endswith(".onnx")]
+    is_clear = len(models) == 1 or any(name in USUAL_NAMES for name in models)
+    if not is_clear and any(name in names for name in USUAL_NAMES):
+        raise NoGraphError(f"{where}: it holds no one ONNX model")
     if not models:
         raise SourceError(f"{where}: it holds no ONNX model; compile a PyTorch one with mkldnn_py.torch.export")
     return choose(where, models)

@@ -1,11 +1,12 @@
 """Checkpoints on the Hugging Face hub."""
 
+import os
 import posixpath
 from types import ModuleType
 from typing import Any
 
 from mkldnn_py.checkpoints.checkpoint import Locate
-from mkldnn_py.checkpoints.sources import folder
+from mkldnn_py.checkpoints.sources import folder, shards
 from mkldnn_py.errors import SourceError, import_extra
 
 SCHEME = "hf://"
@@ -37,6 +38,16 @@ def download(address: str, choose: folder.Choose = folder.choose) -> tuple[str, 
             raise HubError(f"{address}: cannot fetch {name} from the Hugging Face hub: {error}") from error
 
     return fetch(name), lambda other: fetch(posixpath.join(posixpath.dirname(name), folder.relative(other)))
+
+
+def download_model(address: str) -> str:
+    """Fetch a PyTorch checkpoint with its shards and its config, and return their folder."""
+    path, fetch = download(address)
+    fetch("config.json")
+    if path.endswith(".index.json"):
+        for shard in set(shards.weight_map(path).values()):
+            fetch(shard)
+    return os.path.dirname(path)
 
 
 def _file_names(hub: ModuleType, address: str, place: Any, options: dict[str, Any]) -> list[str]:

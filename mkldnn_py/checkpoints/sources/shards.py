@@ -8,14 +8,20 @@ from mkldnn_py.checkpoints.sources.folder import relative
 from mkldnn_py.errors import ArgumentError
 
 
-def read(path: str, open_shard: Callable[[str], Checkpoint]) -> Checkpoint:
-    """Join the shards that the index at `path` lists."""
+def weight_map(path: str) -> dict[str, str]:
+    """Return the file of each tensor in an index."""
     index = strict_json.load(path)
     if "tensors" in index:
         raise ArgumentError("it is a plan, which holds no weights; give it to --plan, beside the checkpoint")
     if not isinstance(where := index.get("weight_map"), dict):
         raise ArgumentError("it is JSON, but not an index of shards: it has no weight_map")
-    shards = {file: open_shard(file) for file in dict.fromkeys(map(relative, where.values()))}
+    return {name: relative(file) for name, file in where.items()}
+
+
+def read(path: str, open_shard: Callable[[str], Checkpoint]) -> Checkpoint:
+    """Join the shards that the index at `path` lists."""
+    where = weight_map(path)
+    shards = {file: open_shard(file) for file in dict.fromkeys(where.values())}
     joined = Checkpoint()
     for name, file in where.items():
         if (member := shards[file].members.get(name)) is None:

@@ -2,6 +2,7 @@
 
 from mkldnn_py.compiler.lowering import (
     along_axes,
+    attention,
     elementwise,
     indexing,
     layers,
@@ -14,6 +15,6 @@ from mkldnn_py.compiler.lowering.builder import Rule
 
 RULES: dict[str, Rule] = {
     name: rule
-    for family in (along_axes, elementwise, indexing, layers, movement, products, quantized, recurrent)
+    for family in (along_axes, attention, elementwise, indexing, layers, movement, products, quantized, recurrent)
     for name, rule in family.RULES.items()
 }

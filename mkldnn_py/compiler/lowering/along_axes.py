@@ -52,6 +52,11 @@ def _reduction(
     noop_with_empty_axes: int = 0,
 ) -> Located | None:
     chosen = reduced_axes(x.ndim, axes and axes.value, noop_with_empty_axes)
+    if (x.dtype, statistic, len(chosen)) == (INT64, "sum", 1):  # as of a mask
+        (axis,) = chosen
+        return b.reshaped(
+            b.apply("Gather", b.apply("CumSum", x, b.integer(axis)), b.integer(-1), axis=axis), forms[0].shape
+        )
     if x.dtype != F32 or not chosen:
         return None
     if statistic == "length":

@@ -25,7 +25,7 @@ from mkldnn_py.values.views import CHANNELS_LAST, PLANAR, View, dense, pitch_of
 Rule = Callable[..., Located | Sequence[Located] | None]
 Forms = Sequence[Formed]
 Input = Located | PackedWeight | None
-_TAKE_EMPTY_INPUTS = ("Concat", "Attention")
+_TAKE_EMPTY_INPUTS = ("Concat", "Attention", "Append", "Filled")
 
 
 class StepBuilder:

@@ -20,7 +20,7 @@ def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
     if softmax is None or (softmax.attributes.get("axis", -1) + 1) % forms[softmax.inputs[0]].ndim:
         return None
     for masked, mask, made in _maskings(rewriter, softmax.inputs[0]):
-        scale, scores = _unscaled(rewriter, masked)
+        softcap, scale, scores = _uncapped(rewriter, masked)
         product = rewriter.private_maker(scores, "MatMul")
         if product is None or not same_shape(forms[scores].shape, forms[softmax.inputs[0]].shape):
             continue
@@ -29,8 +29,9 @@ def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
             left = [each for each in made if not rewriter.values.infer(each)]
             attributes = {
                 "scale": scale * query_scale * key_scale,
-                "mask_replaces": bool(made),
+                "mask_replaces": any(each.op == "Where" for each in made),
                 "zeroes_nan_rows": bool(guarded),
+                "softcap": softcap,
             }
             return [*left, Node("Attend", node.name, (query, keys, node.inputs[1], mask), node.outputs, attributes)]
     return None
@@ -47,18 +48,33 @@ def _without_nan_guard(rewriter: Rewriter, name: str) -> str | None:
 
 
 def _maskings(rewriter: Rewriter, name: str) -> list[tuple[str, str, list[Node]]]:
-    """Return the ways to see `name` as scores and a mask. One that replaces scores comes with its node."""
+    """Return the ways to see `name` as scores and a mask. A new mask comes with its node."""
     node = rewriter.private_maker(name, "Add", "Where")
     if node is None:
         return [(name, "", [])]
     if node.op == "Add":
-        return [(scores, mask, []) for scores, mask in either_order(node)]
+        ways: list[tuple[str, str, list[Node]]] = [(scores, mask, []) for scores, mask in either_order(node)]
+        for first, mask in either_order(node):  # a bias for positions, and then the mask
+            for scores, bias in either_order(inner) if (inner := rewriter.private_maker(first, "Add")) else ():
+                both = rewriter.new_name(name)
+                ways.append((scores, both, [node._replace(inputs=(bias, mask), outputs=(both,))]))
+        return ways
     for kept, filled in ((1, 2), (2, 1)):
         if rewriter.number(node.inputs[filled]):
             inputs, mask = list(node.inputs), rewriter.new_name(name)
             inputs[kept] = rewriter.new_constant("zero", np.zeros((), F32))
             return [(node.inputs[kept], mask, [node._replace(inputs=tuple(inputs), outputs=(mask,))])]
     return []
+
+
+def _uncapped(rewriter: Rewriter, name: str) -> tuple[float, float, str]:
+    """Return a value as ``cap * tanh(scale * x / cap)``, or with a cap of 0 as ``scale * x``."""
+    factor, x = _unscaled(rewriter, name)
+    if factor <= 0 or not (squeezed := rewriter.activation_input(x, "tanh")):
+        return 0.0, factor, x
+    outer, x = _unscaled(rewriter, squeezed[0])
+    inner, x = _unscaled(rewriter, x)
+    return factor, factor * outer * inner, x
 
 
 def _unscaled(rewriter: Rewriter, name: str) -> tuple[float, str]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable
 from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.errors import ArgumentError
 from mkldnn_py.ir.model import Node
+from mkldnn_py.ir.ops.operation import Symbolic
+from mkldnn_py.values.sizes import Unknown
 
 _COMPARED_BYTES = 4096
 
@@ -33,13 +35,16 @@ def deduplicator() -> Callable[[Rewriter, Node], list[Node] | str | None]:
 
     def rule(rewriter: Rewriter, node: Node) -> list[Node] | str | None:
         def first_equal(name: str) -> str:
+            if isinstance(sizes := rewriter.values.forms.get(name), Symbolic):
+                elements = tuple(id(x) if isinstance(x, Unknown) else repr(x) for x in sizes.elements.flat)
+                return firsts.setdefault((sizes.dtype, sizes.shape, elements), name)
             value = rewriter.values.known.get(name)
             if value is None or value.nbytes > _COMPARED_BYTES:
                 return name
             return firsts.setdefault((value.dtype, value.shape, value.tobytes()), name)
 
         node = node._replace(inputs=tuple(map(first_equal, node.inputs)))
-        if len(node.outputs) > 1:
+        if len(node.outputs) > 1 or "band" in node.attributes:  # whose sizes have no text of their own
             return [node]
         first = firsts.setdefault((node.op, node.inputs, repr(sorted(node.attributes.items()))), node.outputs[0])
         return [node] if first == node.outputs[0] else first

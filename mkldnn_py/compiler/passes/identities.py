@@ -6,7 +6,7 @@ from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.ir.model import Node
 from mkldnn_py.values.sizes import same_shape
 
-_KEEP_ORDER = ("Identity", "Dropout", "Cast", "CastLike", "Reshape", "Flatten", "Expand", "Slice")
+_KEEP_ORDER = ("Identity", "Dropout", "Cast", "CastLike", "Reshape", "Flatten", "Expand", "Slice", "Last")
 
 
 def drop(rewriter: Rewriter, node: Node) -> str | None:

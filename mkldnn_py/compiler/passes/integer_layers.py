@@ -145,7 +145,7 @@ def _of_integer_op(rewriter: Rewriter, node: Node) -> list[Node] | None:
     is_single = (
         is_conv
         or not x_zero
-        or (known[x_zero].size == 1 if x_zero in known else rewriter.makes(x_zero, "DynamicQuantizeLinear"))
+        or (known[x_zero].size == 1 if x_zero in known else rewriter.any_maker(x_zero, "DynamicQuantizeLinear"))
     )
     if (
         not _is_weight(known.get(name), is_conv)

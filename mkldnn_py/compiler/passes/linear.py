@@ -1,14 +1,17 @@
 """Make linear layers of the products that have a constant matrix, and one layer of those that share an input."""
 
 import collections
+from collections.abc import Hashable
 
 import numpy as np
 
-from mkldnn_py.compiler.passes.rewriting import Rewriter
+from mkldnn_py.compiler.passes.rewriting import Rewriter, either_order
 from mkldnn_py.ir.model import Node
 from mkldnn_py.ir.ops.operation import F32
+from mkldnn_py.values.blocked import PANEL
 
 JOINED = " + "  # stands between the names of layers that run as one
+_LAYERS = ("Linear", "BlockedLinear")
 
 
 def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
@@ -30,14 +33,13 @@ def recognise(rewriter: Rewriter, node: Node) -> list[Node] | None:
 
 
 def join_siblings(rewriter: Rewriter) -> None:
-    """Run the linear layers that read one value, as attention's q, k and v do, as one layer and a Split."""
+    """Run the linear layers that read one value, as q, k and v or a gate and its partner do, as one and a Split."""
     rewriter.forget_unread()
-    known = rewriter.values.known
-    followed = {node.inputs[0] for node in rewriter.nodes if node.op == "Activation"}  # these would lose a fused step
+    known, followed = rewriter.values.known, _followed(rewriter)
     groups = collections.defaultdict(list)
     for node in rewriter.nodes:
-        if node.op == "Linear" and node.outputs[0] not in followed and rewriter.readers[node.inputs[1]] == 1:
-            groups[node.inputs[0], known[node.inputs[1]].shape[1]].append(node)
+        if node.outputs[0] not in followed and (kind := _kind_of(rewriter, node)):
+            groups[node.inputs[0], kind].append(node)
     siblings = {node.outputs[0]: group for group in groups.values() if len(group) > 1 for node in group}
 
     def rule(rewriter: Rewriter, node: Node) -> list[Node] | None:
@@ -45,21 +47,47 @@ def join_siblings(rewriter: Rewriter) -> None:
             return None
         if node.outputs != group[0].outputs:
             return []
-        weights = [known[each.inputs[1]] for each in group]
-        biases = [
-            known.get(each.input(2), np.zeros(len(weight), F32)) for each, weight in zip(group, weights, strict=True)
-        ]
-        joined = [rewriter.new_constant(node.inputs[1], np.concatenate(parts)) for parts in (weights, biases)]
-        sizes, whole = (
-            rewriter.new_constant("sizes", np.array(list(map(len, weights)))),
-            rewriter.new_name(node.outputs[0]),
-        )
+        shapes = [each.attributes.get("shape") or known[each.inputs[1]].shape for each in group]
+        inputs, sizes = [*node.inputs[:2], node.input(2), *node.inputs[3:]], [shape[0] for shape in shapes]
+        for k in range(1, len(inputs)):  # only a bias can be absent
+            parts = [known.get(each.input(k), np.zeros(size, F32)) for each, size in zip(group, sizes, strict=True)]
+            inputs[k] = rewriter.new_constant(node.inputs[1], np.concatenate(parts))
         for each in group:
             rewriter.forget(each.inputs[1])
+        attributes = node.attributes and {**node.attributes, "shape": (sum(sizes), shapes[0][1])}
+        whole, listed = rewriter.new_name(node.outputs[0]), rewriter.new_constant("sizes", np.array(sizes))
         outputs = tuple(each.outputs[0] for each in group)
         return [
-            Node("Linear", JOINED.join(each.name for each in group), (node.inputs[0], *joined), (whole,), {}),
-            Node("Split", node.name, (whole, sizes), outputs, {"axis": -1, "outputs": len(group)}),
+            Node(node.op, JOINED.join(each.name for each in group), tuple(inputs), (whole,), attributes),
+            Node("Split", node.name, (whole, listed), outputs, {"axis": -1, "outputs": len(group)}),
         ]
 
     rewriter.rewrite(rule)
+
+
+def _followed(rewriter: Rewriter) -> set[str]:
+    """Return the values whose layers would lose a fused activation. One that gates a sibling is not among them."""
+    sources = {node.outputs[0]: node.inputs[0] for node in rewriter.nodes if node.op in _LAYERS}
+    activated = {node.outputs[0]: node.inputs[0] for node in rewriter.nodes if node.op == "Activation"}
+    gates = {
+        activated[gate]
+        for node in rewriter.nodes
+        for gate, other in (either_order(node) if node.op == "Mul" else ())
+        if other in sources and sources.get(activated.get(gate, "")) == sources[other]
+    }
+    return set(activated.values()) - gates
+
+
+def _kind_of(rewriter: Rewriter, node: Node) -> Hashable:
+    """Return what layers must share to be joined, if a node is one that can be."""
+    known = rewriter.values.known
+    if (
+        node.op not in _LAYERS
+        or rewriter.readers[node.inputs[1]] > 1
+        or not all(x in known for x in node.inputs[1:] if x)
+    ):
+        return None
+    count, length = node.attributes.get("shape") or known[node.inputs[1]].shape
+    parts = tuple((known[name].shape[1:], known[name].dtype) for name in (node.inputs[1], *node.inputs[3:]))
+    is_whole = node.op == "Linear" or count % PANEL == 0
+    return is_whole and (length, parts, node.attributes.get("bits"), node.attributes.get("rounds"))

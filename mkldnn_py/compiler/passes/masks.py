@@ -49,6 +49,38 @@ def to_band(rewriter: Rewriter, node: Node) -> list[Node] | None:
     return [*made, node._replace(inputs=(*node.inputs[:3], mask), attributes=attributes)]
 
 
+def zero_hidden_rows(rewriter: Rewriter, node: Node) -> list[Node] | None:
+    """Leave it to an Attend to give zeros for a query that sees no key, where a model counts the keys to do so."""
+    attend = rewriter.private_maker(node.inputs[2], "Attend") if node.op == "Where" else None
+    if attend is None or rewriter.number(node.inputs[1]) != 0 or attend.attributes["mask_replaces"]:
+        return None
+    forms, is_none = rewriter.values.forms, rewriter.maker(node.inputs[0], "Less")
+    counted = (
+        is_none and rewriter.number(is_none.inputs[1]) == 1 and rewriter.reduction_input(is_none.inputs[0], "ReduceSum")
+    )
+    cast = counted and counted[1] == [forms[counted[0]].ndim - 1] and rewriter.maker(counted[0], "Cast")
+    shown = _switch(rewriter, attend.input(3))[1]
+    if not cast or cast.inputs[0] != shown or not same_shape(forms[node.outputs[0]].shape, forms[node.inputs[2]].shape):
+        return None
+    made: list[Node] = []
+    numbers = [rewriter.new_constant("mask", np.array(value, F32)) for value in (0, -math.inf)]
+    inputs = *attend.inputs[:3], rewriter.make(made, node, "Where", shown, *numbers)
+    return [*made, Node("Attend", attend.name, inputs, node.outputs, {**attend.attributes, "zeroes_masked_rows": 1})]
+
+
+def _switch(rewriter: Rewriter, mask: str) -> tuple[float, str]:
+    """Return the number by which a mask hides keys, and the truths where it is 0 instead, if it is so made."""
+    node = rewriter.maker(mask, "Where", "Mul")
+    if node and node.op == "Where":
+        zero, number = (rewriter.number(_unexpanded(rewriter, x)) for x in node.inputs[1:])
+        return (number, node.inputs[0]) if zero == 0 and number is not None and number <= _HIDES else (0, "")
+    for x, other in either_order(node) if node else ():
+        cast, number = rewriter.maker(x, "Cast"), rewriter.number(other)
+        if (hidden := cast and rewriter.maker(cast.inputs[0], "Not")) and number and -math.inf < number <= _HIDES:
+            return number, hidden.inputs[0]
+    return 0, ""
+
+
 def _unexpanded(rewriter: Rewriter, name: str) -> str:
     """Return the value that `name` repeats, or that it is but for leading axes of size 1."""
     forms = rewriter.values.forms
@@ -62,19 +94,13 @@ def _unexpanded(rewriter: Rewriter, name: str) -> str:
 
 def _additive(rewriter: Rewriter, name: str, matrix: tuple[int, int]) -> tuple[float, _Visible]:
     """Return the number by which a mask hides keys, and where it is 0 instead."""
-    node = rewriter.maker(_unexpanded(rewriter, name), "Where", "Trilu")
-    numbers = [rewriter.number(_unexpanded(rewriter, x)) for x in node.inputs] if node else []
-    if node and node.op == "Where" and numbers[1] == 0 and numbers[2] is not None and numbers[2] <= _HIDES:
-        return numbers[2], _visible(rewriter, node.inputs[0], matrix)
-    if (
-        node
-        and node.op == "Trilu"
-        and numbers[0] is not None
-        and numbers[0] <= _HIDES
-        and node.attributes.get("upper", 1)
-    ):
-        shift = _diagonal(rewriter, node, matrix)
-        return (0, _Visible()) if shift is None else (numbers[0], _Visible(end=shift))
+    number, shown = _switch(rewriter, name := _unexpanded(rewriter, name))
+    if shown:
+        return number, _visible(rewriter, shown, matrix)
+    node = rewriter.maker(name, "Trilu")
+    filling = node and node.attributes.get("upper", 1) and rewriter.number(_unexpanded(rewriter, node.inputs[0]))
+    if node and filling and filling <= _HIDES and (shift := _diagonal(rewriter, node, matrix)) is not None:
+        return filling, _Visible(end=shift)
     return 0, _Visible()
 
 

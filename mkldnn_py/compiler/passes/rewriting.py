@@ -63,9 +63,10 @@ class Rewriter:
         node = self._makers.get(name)
         return node if node is not None and node.op in ops and node.outputs[0] == name else None
 
-    def makes(self, name: str, op: str) -> bool:
-        """Tell whether `name` is any of the results of an `op`."""
-        return name in self._makers and self._makers[name].op == op
+    def any_maker(self, name: str, op: str) -> Node | None:
+        """Return the node that has `name` among its results, if it is an `op`."""
+        node = self._makers.get(name)
+        return node if node is not None and node.op == op else None
 
     def private_maker(self, name: str, *ops: str) -> Node | None:
         """Return the `maker` of a value that has one reader, and is no output."""

@@ -101,8 +101,22 @@ struct Matrix {
     int64_t row_stride, column_stride;
 };
 
+// Keys or values.
+struct RowsInPlace {
+    const float *start;
+    int64_t stride, count, length;
+};
+
+// The first `pairs` pairs of a row are turned. A pair is two neighbours, or lies `pairs` apart.
+struct Rotation {
+    int64_t length, pairs;
+    bool is_interleaved;
+    bool shares_angles;  // else the second elements of the pairs have their own, after those of the first
+};
+
 struct AttentionOptions {
     float scale;
+    float cap;           // unless it is 0, scores are squeezed by tanh to within this
     bool mask_replaces;  // a score, unless it is 0 there; else it is added
     bool zeroes_masked_rows, zeroes_nan_rows;
 };
@@ -171,6 +185,11 @@ struct Kernels {
     void (*pack)(const Matrix &, int64_t depth, int64_t columns, float *panels);
     // Turns a row of products, which has room for whole panels, into probabilities that lack the returned factor.
     float (*to_probabilities)(const AttentionOptions &, float *scores, int64_t length, const float *mask);
+    // For each of `count` queries: its products with the keys, and the sum of the values by its row of weights.
+    void (*dot_rows)(const RowsInPlace &keys, const float *const *queries, int64_t count, float *scores,
+                     int64_t stride);
+    void (*weigh_rows)(const RowsInPlace &values, const Matrix &weights, int64_t count, float *sums, int64_t stride);
+    void (*rotate_row)(const Rotation &, const float *row, const float *cosines, const float *sines, float *result);
     void (*scale_row)(float *row, int64_t length, float factor);
 
     // For a name with NumPy's type codes, the result's first, such as "add f4 f4 f4". Returns null if there is none.

@@ -54,7 +54,8 @@ float mask_scores(const AttentionOptions &options, float *scores, int64_t length
     static constexpr float kZeros[kLanes] = {};
     Vec largest = splat(-kInfinity);
     each_vector(length, [&](int64_t at, int64_t lanes) INLINED {
-        const Vec scaled = load(scores + at, lanes) * options.scale;
+        Vec scaled = load(scores + at, lanes) * options.scale;
+        if (options.cap != 0) scaled = hyperbolic_tangent(scaled / options.cap) * options.cap;
         const Vec given = load(mask ? mask + at : kZeros, lanes, -kInfinity);
         const Vec masked = options.mask_replaces ? (given == 0 ? scaled : given) : scaled + given;
         store(scores + at, masked);
@@ -78,7 +79,7 @@ float pad_scores(float *scores, int64_t length) {
 
 float to_probabilities(const AttentionOptions &options, float *scores, int64_t length, const float *mask) {
     constexpr int64_t kRun = 4096;  // summed in floats; the runs are added up in a double
-    const bool scales_late = !mask && options.scale > 0;
+    const bool scales_late = !mask && options.scale > 0 && options.cap == 0;
     const float largest = scales_late ? pad_scores(scores, length) : mask_scores(options, scores, length, mask);
     const bool is_empty = largest == -kInfinity && options.zeroes_masked_rows;
     const float shift = is_empty ? 0 : largest;

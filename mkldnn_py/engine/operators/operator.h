@@ -99,10 +99,14 @@ public:
     int64_t shared_bytes = 0, own_bytes = 0;
 
     void reset(int threads) {
+        threads_ = threads;
+        start_again();
+    }
+
+    void start_again() {
         arguments.clear();
         phases.clear();
         shared_bytes = own_bytes = 0;
-        threads_ = threads;
     }
 
     void reads(int64_t bytes) { arguments.push_back({bytes, false}); }

@@ -12,7 +12,7 @@ import numpy as np
 from mkldnn_py.errors import ArgumentError, UnsupportedError, unsupported
 from mkldnn_py.ir import checks
 from mkldnn_py.ir.model import ELEMENT_TYPES, Blueprint, Node, Port, activation_node, element_type, needed, pruned
-from mkldnn_py.ir.onnx import loops, ort_fused, ort_quantized, random, recurrent
+from mkldnn_py.ir.onnx import loops, ort_decoders, ort_fused, ort_quantized, random, recurrent
 from mkldnn_py.ir.onnx.expansion import Expand, Expansion, Surroundings
 from mkldnn_py.ir.onnx.file import OnnxFile
 from mkldnn_py.ir.onnx.old_forms import OLD_FORMS
@@ -27,7 +27,9 @@ _COUNT_OUTPUTS = ("Split", "MaxPool", "Attention")
 _TYPES_OR_ZERO = ("output_dtype", "precision")
 _ACTIVATIONS = {spelling.name for _, spelling in activations.spellings("onnx")}
 _EXPANSIONS = {
-    op: each for family in (ort_fused, ort_quantized, random, recurrent) for op, each in family.EXPANSIONS.items()
+    op: each
+    for family in (ort_decoders, ort_fused, ort_quantized, random, recurrent)
+    for op, each in family.EXPANSIONS.items()
 }
 _DEQUANTIZING = ("DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized")
 _LOOPS = {"Loop": loops.loop, "Scan": loops.scan}

@@ -6,6 +6,7 @@ Those in `OURS` are made by the reader and by passes. docs/format.md lists what 
 from mkldnn_py.ir.ops import (
     attention,
     blocked,
+    caches,
     control,
     elementwise,
     indexing,
@@ -28,6 +29,7 @@ FLOAT_LAYERS = ("Conv", "ConvTranspose", "Linear", "WinogradConv")
 PACKED = (*FLOAT_LAYERS, *NARROW, "Recur", "Rows")  # whose second input may be a packed weight
 OURS = (
     *NARROW,
+    *caches.OPS,
     "Activation",
     "Attend",
     "BlockedLinear",
@@ -37,10 +39,11 @@ OURS = (
     "LoopStart",
     "Random",
     "Recur",
+    "Rotate",
     "Rows",
     "WinogradConv",
 )
 _MULTIPLYING = (attention, blocked, products, quantized, recurrent, sampling, windows)
-_OTHERS = (control, elementwise, indexing, movement, norms, reductions, resize, searching, signals)
+_OTHERS = (caches, control, elementwise, indexing, movement, norms, reductions, resize, searching, signals)
 OPS: dict[str, Operation] = {name: each for family in (*_MULTIPLYING, *_OTHERS) for name, each in family.OPS.items()}
 MULTIPLYING = {name for family in _MULTIPLYING for name in family.OPS}  # whose meanings may call BLAS

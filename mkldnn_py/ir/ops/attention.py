@@ -36,12 +36,14 @@ def _attend(
     mask_replaces: int = 0,
     zeroes_masked_rows: int = 0,
     zeroes_nan_rows: int = 0,
+    softcap: float = 0.0,
 ) -> Any:
     """The keys are transposed already. The mask is added, or else it replaces a score wherever it is not 0.
 
     A query's probabilities may be zeroed if it sees no key, or if they are NaN for any reason.
     """
     scores = query @ keys * scale
+    scores = softcap * np.tanh(scores / softcap) if softcap else scores
     if mask is not None:
         scores = np.where(mask == 0, scores, mask) if mask_replaces else scores + mask
     weights = _probabilities(scores, zeroes_masked_rows)
@@ -56,7 +58,7 @@ def _attend_form(query: Formed, keys: Formed, values: Formed, mask: Formed | Non
     return matmul_form(scores, values)
 
 
-def _shape_by_heads(x: Formed, heads: int | None) -> Shape:
+def shape_by_heads(x: Formed, heads: int | None) -> Shape:
     """Return (batch, heads, positions, size) for that, or for (batch, positions, features)."""
     if x.ndim == 4:
         return x.shape
@@ -66,7 +68,7 @@ def _shape_by_heads(x: Formed, heads: int | None) -> Shape:
 
 
 def _by_heads(x: Array, heads: int | None) -> Array:
-    batch, heads, positions, size = _shape_by_heads(x, heads)
+    batch, heads, positions, size = shape_by_heads(x, heads)
     return x if x.ndim == 4 else x.reshape(batch, positions, heads, size).swapaxes(1, 2)
 
 
@@ -96,8 +98,10 @@ def _attention(
     softcap: float = 0.0,
     qk_matmul_output_mode: int = 0,
     softmax_precision: int | None = None,
+    queries_last: int = 0,
     **window: int,
 ) -> tuple[Array, ...]:
+    """With `queries_last`, the queries stand at the last positions of the keys."""
     heads = widened(_by_heads(query, q_num_heads))
     key, value = _by_heads(key, kv_num_heads), _by_heads(value, kv_num_heads)
     count, offset = heads.shape[2], 0 if lengths is None else lengths.reshape(-1, 1, 1, 1) - heads.shape[2]
@@ -105,7 +109,7 @@ def _attention(
         key, value = np.concatenate([past_key, key], 2), np.concatenate([past_value, value], 2)
         offset = past_key.shape[2]
     total = key.shape[2]
-    visible = visible_keys(count, total, offset, **window)
+    visible = visible_keys(count, total, total - count if queries_last else offset, **window)
     if lengths is not None:
         visible = visible & (np.arange(total) < lengths.reshape(-1, 1, 1, 1))
     bias = np.where(visible, 0, -np.inf).astype(heads.dtype)
@@ -138,8 +142,8 @@ def _attention_form(
     **others: Any,
 ) -> list[Form]:
     require((past_key is None) == (past_value is None), "past keys and past values together")
-    batch, heads, count, size = _shape_by_heads(query, q_num_heads)
-    keys, values = _shape_by_heads(key, kv_num_heads), _shape_by_heads(value, kv_num_heads)
+    batch, heads, count, size = shape_by_heads(query, q_num_heads)
+    keys, values = shape_by_heads(key, kv_num_heads), shape_by_heads(value, kv_num_heads)
     require(
         (keys[0], keys[3], keys[:3]) == (batch, size, values[:3]) and heads % keys[1] == 0,
         "keys and values that fit the queries",
@@ -157,6 +161,29 @@ def _attention_form(
     return [Form(result, dtype), *present, Form(scores, dtype)][:outputs]
 
 
+def _rotate(x: Array, cos: Array, sin: Array, *, interleaved: int = 0, shares_angles: int = 0) -> Array:
+    """Turn the first pairs along the last axis. A pair is two neighbours, or lies as far apart as there are pairs.
+
+    Unless it `shares_angles`, the second elements have their own cosines and sines, after those of the first.
+    """
+    result, pairs = np.array(widened(x)), cos.shape[-1] // (1 if shares_angles else 2)
+    width = 2 * pairs
+    halves = (slice(0, width, 2), slice(1, width, 2)) if interleaved else (slice(pairs), slice(pairs, width))
+    first, second = (result[..., half] for half in halves)
+    first[...], second[...] = (
+        cos[..., :pairs] * first - sin[..., :pairs] * second,
+        sin[..., -pairs:] * first + cos[..., -pairs:] * second,
+    )
+    return result
+
+
+def _rotate_form(x: Formed, cos: Formed, sin: Formed, *, interleaved: int = 0, shares_angles: int = 0) -> Form:
+    width = cos.shape[-1] * (2 if shares_angles else 1)
+    require(width % 2 == 0 and 0 < width <= x.shape[-1] and cos.shape[-1] == sin.shape[-1], "angles for pairs of it")
+    require(broadcast(x.shape[:-1], cos.shape[:-1], sin.shape[:-1]) == x.shape[:-1], "angles for each position")
+    return Form(x.shape, common_type(x, cos, sin))
+
+
 def _rotary(
     x: Array,
     cos: Array,
@@ -167,18 +194,16 @@ def _rotary(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Array:
-    result = np.array(widened(x), order="C")
-    heads = _by_heads(result, num_heads)
-    width = rotary_embedding_dim or heads.shape[3]
-    halves = (slice(0, width, 2), slice(1, width, 2)) if interleaved else (slice(width // 2), slice(width // 2, width))
-    first, second = (heads[..., half] for half in halves)
-    cos, sin = ((table if positions is None else table[positions])[:, None, :, : width // 2] for table in (cos, sin))
-    first[...], second[...] = cos * first - sin * second, sin * first + cos * second
-    return result
+    heads = _by_heads(x, num_heads)
+    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
+    cos, sin = ((table if positions is None else table[positions])[:, None, :, :pairs] for table in (cos, sin))
+    result = _rotate(heads, cos, sin, interleaved=interleaved, shares_angles=1)
+    return result if x.ndim == 4 else result.swapaxes(1, 2).reshape(x.shape)
 
 
 OPS: dict[str, Operation] = {
     "Attend": Operation(_attend, _attend_form),
     "Attention": Operation(_attention, _attention_form, passed_on=tuple(visible_keys.__kwdefaults__ or ())),
+    "Rotate": Operation(_rotate, _rotate_form),
     "RotaryEmbedding": Operation(_rotary, same_form),
 }

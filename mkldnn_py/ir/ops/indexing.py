@@ -67,7 +67,10 @@ def _scattered(x: Array, index: tuple[Array, ...], updates: Array, reduction: st
     return result
 
 
-def _scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Array:
+def _scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none", appends: int = 0
+) -> Array:
+    """If it `appends`, `x` is a cache, of which it replaces only positions that hold nothing yet."""
     return _scattered(x, element_index(indices, axis), updates, reduction)
 
 
@@ -77,6 +80,7 @@ def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "n
 
 def _scatter_form(gather_form: Any) -> Any:
     def form(x: Formed, indices: Formed, updates: Formed, *, reduction: str = "none", **attributes: Any) -> Form:
+        attributes = {name: value for name, value in attributes.items() if name == "axis"}
         require(reduction in ("none", "mean", *_JOINS), f"a known reduction, not {reduction!r}")
         require(gather_form(x, indices, **attributes).shape == updates.shape, "an update for each index")
         return Form(x.shape, common_type(x, updates))

@@ -1,13 +1,14 @@
 """Have torch write a model as ONNX, with no rewrite that changes a value, and say briefly why if it cannot."""
 
 import contextlib
+import importlib
 import io
 import logging
 import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 from unittest import mock
@@ -37,8 +38,10 @@ class Trace(NamedTuple):
     branches: list[Any]  # SymPy's form of each fact about sizes that the model's own code relied on
 
 
-def trace(model: nn.Module, example: Example, dynamic_shapes: Any, path: str) -> Trace:
-    """Write the model to `path`."""
+def trace(
+    model: nn.Module, example: Example, dynamic_shapes: Any, path: str, step_inputs: Sequence[str] | None
+) -> Trace:
+    """Write the model to `path`. One step of a decoder has names for its inputs, and transformers captures it."""
     args, kwargs = example.copy()
     if args and isinstance(args[-1], dict):  # torch takes a last dict for keywords
         args = (*args, {})
@@ -51,10 +54,11 @@ def trace(model: nn.Module, example: Example, dynamic_shapes: Any, path: str) ->
             torch.backends.nnpack.flags(enabled=False),
         ):
             program = torch.onnx.export(
-                model,
+                model if step_inputs is None else _captured(model, kwargs, dynamic_shapes),
                 args,
                 kwargs=kwargs or None,
-                dynamic_shapes=dynamic_shapes,
+                dynamic_shapes=dynamic_shapes if step_inputs is None else None,
+                input_names=step_inputs,
                 dynamo=True,
                 verbose=False,
                 optimize=False,  # its rules take a small constant for 0, and one near 1 for 1
@@ -70,6 +74,12 @@ def trace(model: nn.Module, example: Example, dynamic_shapes: Any, path: str) ->
     except Exception as error:  # the model's own code runs in there, and may raise anything
         raise _failure(error) from None
     return Trace(program, branches)
+
+
+def _captured(model: nn.Module, inputs: dict[str, Any], sizes: Any) -> Any:
+    exporters = importlib.import_module("transformers.exporters")
+    free = {name: dict.fromkeys(axes, torch.export.Dim.AUTO) for name, axes in sizes.items()}
+    return exporters.DynamoExporter().export(model, inputs, exporters.DynamoConfig(dynamic_shapes=free)).program
 
 
 @contextlib.contextmanager
@@ -142,6 +152,8 @@ def _failure(error: Exception) -> UnsupportedError:
         if isinstance(node := frame.f_locals.get("node"), torch.fx.Node):
             places += _places_in(node.meta.get("stack_trace"))
     reason = _ADVICE.get(type(cause).__name__) or str(cause).strip().partition("\n")[0][:300] or type(cause).__name__
+    if re.search(r"cache_utils\.\w*Cache", reason):
+        reason = "it takes or returns a cache. Export the model that generates, or pass use_cache=False"
     return UnsupportedError(f"export: torch cannot trace the model{_at(places)}: {reason.rstrip('.')}; {_OTHER_ROUTES}")
 
 

@@ -1,0 +1,1 @@
+"""What it takes to call a network again and again, with some outputs carried over. See docs/decoders.md."""
