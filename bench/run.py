@@ -9,6 +9,7 @@ from pathlib import Path
 import blocks
 import charts
 import conversions
+import decoders
 import files
 import many_cores
 import models
@@ -32,6 +33,7 @@ GROUPS = {
         networks.networks,
         narrow.narrow,
         blocks.blocks,
+        decoders.decoders,
         conversions.packing,
         conversions.families,
         serving.serving,

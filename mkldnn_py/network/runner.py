@@ -1,6 +1,7 @@
 """`Network`: a compiled file, ready to be called."""
 
 import contextlib
+import functools
 import os
 import warnings
 import weakref
@@ -24,9 +25,10 @@ from mkldnn_py.network.reports import StepReports, describe
 from mkldnn_py.values import cache, limits
 from mkldnn_py.values.arguments import integer
 from mkldnn_py.values.dtypes import Array
-from mkldnn_py.values.record import NARROWING
+from mkldnn_py.values.record import NARROWING, STREAM
 
 if TYPE_CHECKING:
+    from mkldnn_py.compiler.stages import Stages
     from mkldnn_py.compiler.streaming.opened import StreamPrograms
     from mkldnn_py.network.streams import Stream
 
@@ -72,7 +74,8 @@ class Network:
         self._threads = None if threads is None else integer(threads, "threads", "Network", 1, limits.THREADS)
         with VerifiedMeanwhile(path) if verify else contextlib.nullcontext(Artifact(path, verify=False)) as artifact:
             self._contents = file = NetworkFile(artifact)
-            self._programs = file.runner(self._threads or 0, self._seed)
+            if STREAM not in parts(artifact)[1].extensions:  # a decoder seldom runs but as a stream
+                self._programs = file.runner(self._threads or 0, self._seed)
         self._location, self._verify = os.path.abspath(artifact.path), verify
         contents, self._streams = parts(artifact)[1], dict[frozenset[tuple[str, str]], "StreamPrograms"]()
         self._checksum = contents.header_checksum
@@ -85,6 +88,10 @@ class Network:
         recipe = contents.extensions.get(NARROWING)
         if isinstance(recipe, dict) and recipe.get("dtype") == "bf16" and not has_instructions_for("bfloat16"):
             warnings.warn(f"{self.path}: {_BFLOAT_COST}", RuntimeWarning, stacklevel=2)
+
+    @functools.cached_property
+    def _programs(self) -> "Programs | Stages":
+        return self._contents.runner(self._threads or 0, self._seed)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run it on inputs given by position or by name. One output is an array, and several are a tuple."""
@@ -211,7 +218,8 @@ def _reopen(
 
 def _clear() -> None:
     for network in list(_open):
-        network._programs.trim()
+        if "_programs" in vars(network):
+            network._programs.trim()
 
 
 cache.on_clear.append(_clear)

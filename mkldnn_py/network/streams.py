@@ -1,9 +1,8 @@
 """`Stream`: calls of one network, in which some outputs become the next inputs."""
 
-import contextlib
 import reprlib
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from mkldnn_py.compiler.streaming.plan import POSITIONS_KEY, Carried, usual_pair
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from mkldnn_py.ir.model import Port, check_shapes
 from mkldnn_py.network import arguments
+from mkldnn_py.network.filling import Filler
 from mkldnn_py.network.reports import StepReports
 from mkldnn_py.network.stream_state import StreamState
 from mkldnn_py.values.arguments import integer
@@ -73,6 +73,7 @@ class Stream:
         self._fixed = {*plan.remembered, *(each.input for each in self._states if each.is_fixed)}
         limit = network.metadata.get(POSITIONS_KEY, "")
         self._limit = int(limit) if limit.isdecimal() and len(limit) < 19 else None
+        self._filler = Filler(plan, self._ports)
         self._state, self._in_use = StreamState(), threading.Lock()
 
     @property
@@ -123,12 +124,10 @@ class Stream:
     def __repr__(self) -> str:
         return f"<Stream of {self._network.path!r} at position {self.length}>"
 
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _alone(self) -> threading.Lock:
         if self._in_use.locked():
             raise ArgumentError("Stream: another call is using it; give each caller a stream of its own")
-        with self._in_use:
-            yield
+        return self._in_use
 
     def _step(
         self, act: Callable[[list[Array], StreamState], _T], inputs: Sequence[Any], named: Mapping[str, Any]
@@ -146,14 +145,13 @@ class Stream:
             if not state.length:
                 state = state._replace(room=0, carried={each.input: self._start(each, values) for each in plan.carried})
             state = state.with_room(plan, total) if self._caches and total > state.room else state
-            mask = self._whole_mask(state, given.get(plan.mask), shape) if plan.mask else None
-            values = {**self._filled(state.length, shape, mask), **state.carried, **values}
-            values |= {plan.mask: mask} if mask is not None else {}
+            mask = self._filler.mask_after(state, given.get(plan.mask), shape)
+            values = {**state.carried, **values, **self._filler.filled(state.length, shape, mask, given)}
             arrays = [values[name] for name in self._ports]
             if self._caches:
                 arrays += [np.empty((total, added, 1 if self._last else added, 0), np.float32), *state.prepared]
             try:
-                return act(arrays, state._replace(length=total, mask=mask))
+                return act(arrays, state._replace(length=total, batch=shape[:1], mask=mask))
             except ArgumentError as error:
                 place = f"at positions {state.length:,} to {total - 1:,}"
                 raise type(error)(f"Stream: {place}: {str(error).removeprefix('Network: ')}") from None
@@ -166,7 +164,7 @@ class Stream:
         if self._last and not self._caches:
             outputs = [y[:, -1:].copy() if y.shape[1:2] == (added,) else y for y in outputs]
         carried = {**state.carried, **{each.input: results[each.output] for each in changed}}
-        self._state = state._replace(carried=carried)
+        self._state = state._replace(carried=carried) if changed else state
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _given(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Array]:
@@ -187,13 +185,12 @@ class Stream:
         given = {name: arguments.as_input(self._ports[name], value) for name, value in given.items()}
         if plan.tokens:
             port, shape = self._ports[plan.tokens], given[plan.tokens].shape
-            check_shapes([port], {port.name: shape}, "Stream")
+            if len(shape) != len(port.shape or shape):
+                check_shapes([port], {port.name: shape}, "Stream")
             if 0 in shape[:2]:
                 raise ArgumentError(f"Stream: input {port.name!r} is empty, with the shape {list(shape)}")
-            if state.mask is not None and shape[:1] != state.mask.shape[:1]:
-                raise ArgumentError(
-                    f"Stream: it has a batch of {len(state.mask)}, and {port.name!r} the shape {list(shape)}"
-                )
+            if self._caches and state.length and shape[:1] != state.batch:
+                raise ArgumentError(f"Stream: it has a batch of {state.batch[0]}, and {port.name!r} is {list(shape)}")
         return given
 
     def _remembering(self, state: StreamState, given: dict[str, Array]) -> StreamState:
@@ -222,35 +219,3 @@ class Stream:
 
         shape = [size if isinstance(size, int) else size_of(*size) for size in carried.start]
         return np.zeros(shape, self._ports[carried.input].dtype)
-
-    def _whole_mask(self, state: StreamState, given: Array | None, shape: tuple[int, ...]) -> Array:
-        """A call may give the mask of its own positions, or that of all."""
-        name, own, whole = self._plan.mask, shape[:2], (shape[0], state.length + shape[1])
-        if given is not None and given.shape not in (own, whole):
-            raise ArgumentError(f"Stream: {name!r} must be {list(own)} or {list(whole)}, not {list(given.shape)}")
-        mask = np.ones(whole, self._ports[name].dtype)
-        mask[:, : state.length] = 0 if state.mask is None else state.mask
-        if given is None:
-            return mask
-        mask[:, whole[1] - given.shape[1] :] = given
-        if self._plan.counts_mask:
-            new = mask[:, state.length :] != 0
-            ends_padded = new[:, 0].all() and (new[:, 1:] <= new[:, :-1]).all()
-            if not (new.all() and np.array_equal(mask[:, : state.length], state.mask) if state.length else ends_padded):  # type: ignore[arg-type]
-                raise ArgumentError(
-                    f"Stream: this model only counts {name!r}, so pad on the right, and in the first call alone"
-                )
-        return mask
-
-    def _filled(self, length: int, shape: tuple[int, ...], mask: Array | None) -> dict[str, Array]:
-        """A token's position counts the tokens before it that the mask shows."""
-        plan, ports, filled = self._plan, self._ports, {}
-        if plan.has_cache:
-            filled[plan.has_cache] = np.full([1] * len(ports[plan.has_cache].shape or ()), length > 0)
-        if plan.counter:
-            filled[plan.counter] = np.arange(length, length + shape[1])
-        if plan.positions and mask is None:
-            filled[plan.positions] = np.tile(np.arange(length, length + shape[1]), (shape[0], 1))
-        elif plan.positions and mask is not None:
-            filled[plan.positions] = np.maximum(np.cumsum(mask != 0, 1)[:, length:] - 1, 0)
-        return {name: x.astype(ports[name].dtype, copy=False) for name, x in filled.items()}

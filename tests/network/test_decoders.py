@@ -12,7 +12,7 @@ import transformers
 from building import assert_near, compiled
 from hypothesis import given, settings
 from stream_trials import assert_as_whole_texts
-from support import cli, seeds
+from support import ROOT, cli, run, seeds
 from tiny_decoders import assert_greedy_tokens, tiny
 
 import mkldnn_py as mk
@@ -141,3 +141,22 @@ def test_from_a_hub_name(tmp_path, name):
     stream = assert_greedy_tokens(model, networks[0], prompt, *networks[1:], count=40)
     assert "all native" in str(stream.explain([[1]]))
     assert sum(x.stat().st_size for x in tmp_path.rglob("*") if x.is_file()) < 1.02 * 4 * model.num_parameters()
+
+
+@pytest.mark.large
+def test_the_examples(tmp_path):
+    import wave
+
+    import piper
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    *_, path = (hf_hub_download("rhasspy/piper-voices", voice + end) for end in (".json", ""))
+    with wave.open(str(tmp_path / "speech.wav"), "wb") as file:
+        piper.PiperVoice.load(path).synthesize_wav("The weather is fine today.", file)
+    cli("compile", "hf://openai/whisper-tiny", "-o", tmp_path / "whisper", "--dtype", "s8")
+    assert (
+        "weather is fine" in run(ROOT / "examples/transcribe.py", tmp_path / "whisper", tmp_path / "speech.wav").stdout
+    )
+    cli("compile", "hf://HuggingFaceTB/SmolLM2-135M-Instruct", "-o", tmp_path / "smol", "--dtype", "s8", timeout=900)
+    assert "Paris" in run(ROOT / "examples/chat.py", tmp_path / "smol", "What is the capital of France?").stdout

@@ -56,7 +56,8 @@ def _by_names(blueprint: Blueprint, pairs: Mapping[str, str]) -> StreamPlan:
     own = "decoder_" if tokens.startswith("decoder_") else ""
     wanted = {f"{own}attention_mask": 2, f"{own}position_ids": 2, "cache_position": 1}
     mask, positions, counter = (
-        name if ranks.get(name) == rank and name != tokens else "" for name, rank in wanted.items()
+        name if ranks.get(name) == rank and name != tokens and ranks[tokens] > 1 else ""
+        for name, rank in wanted.items()
     )
     has_cache = "use_cache_branch" if "use_cache_branch" in ranks else ""
     remembered = [

@@ -10,7 +10,8 @@ namespace {
 
 constexpr int kRows = kLanes == 8 ? 5 : kTileRows;
 constexpr int kPanels = kTileColumns / kPanel;
-constexpr int64_t kRunAhead = 2048;  // bytes
+constexpr int64_t kRunAhead = 2048, kStreamAhead = 1024;  // bytes
+constexpr int64_t kStreams = 3;
 constexpr int64_t kUsualSpan = 32;
 constexpr float kLeastRange = 1e-30f;
 
@@ -55,6 +56,17 @@ struct Known {
 };
 
 // Without VNNI, the up to 32 products of small weights are added in the halves of each word.
+template <class Weights, bool HasVnni>
+ALWAYS_INLINE void add_products(Words &sums, Words weights, Words word) {
+    if constexpr (HasVnni) {
+        add_vnni_products(sums, weights, word);
+    } else if constexpr (Weights::kAreSmall) {
+        add_products_in_halves(sums, weights, word);
+    } else {
+        add_byte_products(sums, weights, word);
+    }
+}
+
 template <class Weights, bool HasVnni, int Rows, int Vectors>
 void multiply_sized(const RoundedRows &given_left, const BlockedWeights &given_right, float *const result,
                     int64_t stride, int64_t ahead) {
@@ -92,30 +104,17 @@ void multiply_sized(const RoundedRows &given_left, const BlockedWeights &given_r
                 }
                 UNROLLED for (int row = 0; row < Rows; ++row) {
                     const Words word = read_vector<uint32_t>(x + row * pitch) + Words{};
-                    UNROLLED for (int v = 0; v < Vectors; ++v) {
-                        if constexpr (HasVnni) add_vnni_products(sums[row][v], weights[v], word);
-                        if constexpr (kInHalves) add_products_in_halves(sums[row][v], weights[v], word);
-                        if constexpr (!HasVnni && !kInHalves) add_byte_products(sums[row][v], weights[v], word);
-                    }
+                    UNROLLED for (int v = 0; v < Vectors; ++v)
+                        add_products<Weights, HasVnni>(sums[row][v], weights[v], word);
                 }
             }
             line += kLineBytes;
         };
-        if constexpr (Weights::kIsUsual && Rows == 1) {
-            UNROLLED for (int done = 0; done < kBits; ++done) add_line();
-        } else {
-            const int8_t *const end = x + span;
-            do add_line();
-            while (x != end);
-        }
+        const int8_t *const end = x + span;
+        do add_line();
+        while (x != end);
         if constexpr (kInHalves) EACH_SUM sums[row][v] = sum_of_halves(sums[row][v]);
         EACH_SUM scalers[v].add(result + row * stride + v * kLanes, sums[row][v], spans[row * count]);
-        if constexpr (Rows <= 2) {
-            const int64_t bytes = Vectors / kVectorsPerPanel * kPanel * right.scale_bytes;
-            const uintptr_t coming = reinterpret_cast<uintptr_t>(right.scales) + (right.blocks + block) * bytes;
-            for (int64_t at = 0; at < bytes; at += kLineBytes)
-                __builtin_prefetch(reinterpret_cast<const void *>(coming + at));
-        }
         if ((within += span) == right.block) within = 0, ++block;
     }
 }
@@ -123,6 +122,65 @@ void multiply_sized(const RoundedRows &given_left, const BlockedWeights &given_r
 template <class Weights, bool HasVnni, int... Index>
 constexpr auto all_sizes(std::integer_sequence<int, Index...>) {
     return std::array{multiply_sized<Weights, HasVnni, Index % kRows + 1, (Index / kRows + 1) * kVectorsPerPanel>...};
+}
+
+// One row is bound by memory, which gives most to several streams that lie far apart. Each takes one panel here.
+template <class Weights, bool HasVnni>
+void multiply_streams(const RoundedRows &given_left, const BlockedWeights &given_right, int64_t apart, int64_t end,
+                      float *result) {
+    constexpr int kBits = Weights::kBits, kInLine = 32 / kBits;
+    constexpr bool kInHalves = Weights::kAreSmall && !HasVnni;
+    const RoundedRows left = given_left;
+    BlockedWeights right = given_right;
+    if (Weights::kIsUsual) right.zeros = nullptr, right.block = kUsualSpan;
+    const int64_t span = Weights::kIsUsual ? kUsualSpan : left.span,
+                  panel_bytes = right.blocks * right.block * 2 * kBits;
+    for (int64_t index = 0, block = 0, within = 0; index < left.count; ++index) {
+        const RoundedRows::Span own = left.spans[index];
+        const int8_t *const x = left.values + index * span;
+        const auto word = [&](int64_t at) INLINED { return read_vector<uint32_t>(x + at) + Words{}; };
+        Words words[kUsualSpan / 4];
+        if constexpr (Weights::kIsUsual) UNROLLED for (int k = 0; k < kUsualSpan / 4; ++k) words[k] = word(4 * k);
+        for (int64_t panel = 0; panel < end; panel += apart) {
+            const uint8_t *const lines = right.values + panel * panel_bytes + index * span * 2 * kBits;
+            Words sums[kVectorsPerPanel];
+            UNROLLED for (Words &sum : sums) sum = Words{} + (kInHalves ? own.in_half : uint32_t(own.offset));
+            const auto add_line = [&](int64_t line, Words first, Words last) INLINED {
+                fetch(lines + line * kLineBytes, kStreamAhead);
+                UNROLLED for (int v = 0; v < kVectorsPerPanel; ++v) {
+                    const Words weights = read_vector<Words>(lines + line * kLineBytes + v * sizeof(Words));
+                    add_products<Weights, HasVnni>(sums[v], kBits == 4 ? weights & 0x0f0f0f0f : weights, first);
+                    if (kBits == 4) add_products<Weights, HasVnni>(sums[v], weights >> 4 & 0x0f0f0f0f, last);
+                }
+            };
+            if constexpr (Weights::kIsUsual) {
+                UNROLLED for (int line = 0; line < 4; ++line) add_line(line, words[2 * line], words[2 * line + 1]);
+            } else {
+                for (int64_t at = 0; at < span; at += kInLine) add_line(at / kInLine, word(at), word(at + kInLine - 4));
+            }
+            const int64_t place = block + panel * right.blocks;
+            fetch(right.scales, (place + 8) * kPanel * right.scale_bytes);
+            UNROLLED for (int v = 0; v < kVectorsPerPanel; ++v) {
+                const SpanScaler<!Weights::kIsUsual> scaler(right, place, v);
+                scaler.add(result + panel * kPanel + v * kLanes, kInHalves ? sum_of_halves(sums[v]) : sums[v], own);
+            }
+        }
+        if ((within += span) == right.block) within = 0, ++block;
+    }
+}
+
+template <class Weights, bool HasVnni>
+void multiply_row(const BlockedTile &tile) {
+    const int64_t apart = divide_up(tile.panels, kStreams);
+    for (int64_t panel = 0; panel < tile.panels; panel += apart) {
+        const BlockedWeights first = tile.right.from_panel(panel);
+        for (int64_t at = 0; at < kStreamAhead; at += kLineBytes) fetch(first.values, at);
+        for (int64_t at = 0; at < 8 * kPanel * first.scale_bytes; at += kLineBytes) fetch(first.scales, at);
+    }
+    for (int64_t panel = 0; panel < apart; ++panel) {
+        multiply_streams<Weights, HasVnni>(tile.left, tile.right.from_panel(panel), apart, tile.panels - panel,
+                                           tile.sums + panel * kPanel);
+    }
 }
 
 void unpack(const uint8_t *nibbles, int64_t bytes, uint8_t *to) {
@@ -141,6 +199,9 @@ template <class Weights, bool HasVnni>
 void multiply_as(const BlockedTile &tile) {
     static constexpr auto kBySize = all_sizes<Weights, HasVnni>(std::make_integer_sequence<int, kRows * kPanels>());
     constexpr bool kUnpacks = Weights::kAreSmall && Weights::kBits == 8;
+    if constexpr (!kUnpacks) {
+        if (tile.rows == 1) return multiply_row<Weights, HasVnni>(tile);
+    }
     for (int64_t panel = 0, panels; panel < tile.panels; panel += panels) {
         panels = std::min<int64_t>(kPanels, tile.panels - panel);
         BlockedWeights right = tile.right.from_panel(panel);

@@ -7,13 +7,11 @@
 BEGIN_KERNELS
 namespace {
 
-constexpr int64_t kRowsAhead = 16;
+constexpr int64_t kRowsAhead = 8;
 constexpr int kQueries = 3, kVectors = 4;  // whose weighted sums stay in registers
 
 ALWAYS_INLINE void fetch_row(const RowsInPlace &rows, int64_t row) {
-    const uintptr_t start = reinterpret_cast<uintptr_t>(rows.start) + row * rows.stride * sizeof(float);
-    for (int64_t at = 0; at < rows.length * 4; at += kLineBytes)
-        __builtin_prefetch(reinterpret_cast<void *>(start + at));
+    for (int64_t at = 0; at < rows.length * 4; at += kLineBytes) fetch(rows.start, 4 * row * rows.stride + at);
 }
 
 // Returns the sum of each vector's lanes, in the lane of its own number.
@@ -59,8 +57,7 @@ void weigh_sized(const RowsInPlace &values, const Matrix &weights, int64_t ahead
         load(sums + k / Vectors * stride + k % Vectors * kLanes);
     for (int64_t row = 0; row < values.count; ++row) {
         const float *const own = values.start + row * values.stride;
-        UNROLLED for (int at = 0; at < Vectors * kLanes * 4; at += kLineBytes)
-            __builtin_prefetch(reinterpret_cast<void *>(reinterpret_cast<uintptr_t>(own) + ahead + at));
+        UNROLLED for (int at = 0; at < Vectors * kLanes * 4; at += kLineBytes) fetch(own, ahead + at);
         Vec factors[Queries];
         UNROLLED for (int q = 0; q < Queries; ++q) factors[q] = splat(weights.start[q * weights.row_stride + row]);
         UNROLLED for (int v = 0; v < Vectors; ++v) {

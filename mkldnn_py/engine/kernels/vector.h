@@ -40,6 +40,11 @@ ALWAYS_INLINE void store(uint16_t *to, Vec value, int64_t count) {
     store_narrowed(to, (value == value ? rounded : quiet_nan) >> 16, count);
 }
 
+// Asks for the line that lies so many bytes on, which need not be in any array.
+ALWAYS_INLINE void fetch(const void *start, int64_t bytes) {
+    __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(start) + bytes));
+}
+
 // Calls body(start, count) for each vector of a row. In the main loop the compiler knows that `count` is a whole one.
 template <class Body>
 ALWAYS_INLINE void each_vector(int64_t length, Body body) {

@@ -170,7 +170,7 @@ public:
         parts_ = divide_up(columns_, kPart);
         sums_stride_ = round_up(width_, kPanel);
         group_floats_ = kMostQueries + product({queries, scores_stride_}) + product({parts_, queries, sums_stride_});
-        in_phases_ = parts_ > 2 && !Needs::share_out_evenly(groups, needs.threads_for(cost));
+        in_phases_ = parts_ > 1 && !Needs::share_out_evenly(groups, needs.threads_for(cost));
         scratch_at_ = in_phases_ ? needs.shared(product({4, groups, group_floats_})) : needs.own(4 * group_floats_);
         if (!in_phases_) return needs.add_items(groups, cost);
         needs.add_items(groups * parts_, cost);
@@ -195,7 +195,7 @@ public:
     }
 
 private:
-    static constexpr int64_t kMostFew = 4, kMostQueries = 32, kPart = 128;
+    static constexpr int64_t kMostFew = 4, kMostQueries = 32, kPart = 256;
 
     struct Group {
         int64_t index = -1;

@@ -84,7 +84,7 @@ public:
         spans_at_ = each_rounds_ ? needs.own(span_bytes) : needs.shared(span_bytes);
         unpacked_at_ = needs.own(form()->bits == 4 ? kPanel * depth : 0);
         if (!each_rounds_) needs.add_ranges(rows, 8.0 * rows * depth);
-        cut(uses_amx_ ? kAmxSide : 1, 128, rows <= 2 ? 256 : kMostTileColumns, 1. / 16, needs);
+        cut(uses_amx_ ? kAmxSide : 1, 128, rows == 1 ? 1024 : rows == 2 ? 256 : kMostTileColumns, 1. / 16, needs);
     }
 
     void run(Task &task) const override {

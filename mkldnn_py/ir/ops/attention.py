@@ -15,6 +15,7 @@ from mkldnn_py.ir.ops.operation import (
     require,
     same_form,
     widened,
+    with_size,
 )
 from mkldnn_py.ir.ops.products import matmul_form
 from mkldnn_py.ir.ops.reductions import softmax
@@ -148,6 +149,8 @@ def _attention_form(
         (keys[0], keys[3], keys[:3]) == (batch, size, values[:3]) and heads % keys[1] == 0,
         "keys and values that fit the queries",
     )
+    for past, new in ((past_key, keys), (past_value, values)):
+        require(past is None or with_size(past.shape, 2) == with_size(new, 2), "a past like its keys and values")
     total = keys[2] + (0 if past_key is None else past_key.shape[2])
     scores = (batch, heads, count, total)
     require(

@@ -49,7 +49,8 @@ class _OneStep(nn.Module):
             encoded = self.library.modeling_outputs.BaseModelOutput(inputs[_HIDDEN])
             mask = {"attention_mask": inputs[_HIDDEN_MASK]} if _HIDDEN_MASK in inputs else {}
             inputs = {"decoder_input_ids": inputs["input_ids"], "encoder_outputs": encoded, **mask}
-        logits = self.model(**inputs, past_key_values=cache, use_cache=True).logits
+        inputs["cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"] = cache
+        logits = self.model(**inputs, use_cache=True).logits
         return logits, *[x for layer in own.layers for x in (layer.keys, layer.values)]
 
 
