@@ -15,6 +15,7 @@ import many_cores
 import models
 import narrow
 import networks
+import ops
 import real_files
 import running
 import serving
@@ -31,6 +32,7 @@ GROUPS = {
         traffic.traffic,
         real_files.real_files,
         networks.networks,
+        ops.ops,
         narrow.narrow,
         blocks.blocks,
         decoders.decoders,

@@ -6,7 +6,6 @@ python chat.py smol.net ["A question"] [--model owner/name] [--temperature 0.7]
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -41,7 +40,8 @@ for question in [arguments.question] if arguments.question else sys.stdin:
     messages.append({"role": "user", "content": question.strip()})
     text = template.render(settings, messages=messages, add_generation_prompt=True)
     prompt = tokenizer.encode(text, add_special_tokens=False).ids
-    stream.truncate(len(os.path.commonprefix([taken, prompt[:-1]])))  # what it has read already is not read again
+    agree = [old == new for old, new in zip(taken, prompt[:-1], strict=False)]
+    stream.truncate([*agree, False].index(False))  # what it has read already is not read again
     logits, taken, words, answer = stream([prompt[stream.length :]]), prompt, DecodeStream(skip_special_tokens=True), ""
     for _ in range(arguments.most_tokens):
         token = int(np.argmax(logits[0, -1] + arguments.temperature * rng.gumbel(size=logits.shape[-1])))
