@@ -39,7 +39,9 @@ def write(case: op_cases.Case, path: str) -> dict[str, np.ndarray]:
         map(helper.make_empty_tensor_value_info, results),
     )
     graph = helper.make_graph([node], "one", inputs, list(outputs), constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=10)
+    model = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 21 if case.op == "RoiAlign" else 23)], ir_version=10
+    )
     onnx.save(onnx.shape_inference.infer_shapes(model), path)
     return feed
 

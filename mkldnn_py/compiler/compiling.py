@@ -1,5 +1,6 @@
 """Compile an ONNX model into a network that runs by itself."""
 
+import contextlib
 import json
 import warnings
 from collections.abc import Callable, Sequence
@@ -34,6 +35,7 @@ from mkldnn_py.values.record import BORROWED, CONDITIONS, NARROWING, NETWORK, PR
 from mkldnn_py.values.text import printable
 
 _LARGE_ERROR = 0.1
+_NOMINAL_SIDES = (224, 256, 384, 512, 48, 32)
 
 
 class SourceNetwork(NamedTuple):
@@ -115,6 +117,8 @@ def compile_network(
         blueprint = narrowing.narrowed(blueprint, recipe)
     forms, recipe = _usual_forms(blueprint), recipe or earlier
     before = winograd_pass.sides_in(blueprint)
+    if forms is None and winograd and not before and winograd_pass.could_serve(blueprint):
+        forms = _nominal_forms(blueprint)
     sides = {} if not winograd else before if forms is None else winograd_pass.choose(blueprint, forms)
     blueprint, extensions = storage.compacted(winograd_pass.with_sides(blueprint, sides)), dict[str, Any]()
     if loan is not None and loan.results:
@@ -282,3 +286,15 @@ def _usual_forms(blueprint: Blueprint) -> dict[str, Formed] | None:
         if shapes != blueprint.expected:
             return None
         raise SourceError(f"the model cannot run on inputs of the shapes {shapes}: {error}") from None
+
+
+def _nominal_forms(blueprint: Blueprint) -> dict[str, Formed] | None:
+    """Return the forms for one image of a common size, where nothing tells the usual one."""
+    for side in _NOMINAL_SIDES:
+        inputs = {}
+        for port in blueprint.inputs:
+            shape = [size if isinstance(size, int) else side if axis else 1 for axis, size in enumerate(port.shape or ())]
+            inputs[port.name] = Form(blueprint.expected.get(port.name, shape), port.dtype)
+        with contextlib.suppress(*MISTAKES):
+            return tracing.forms_for(blueprint, inputs)
+    return None

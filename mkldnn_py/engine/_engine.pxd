@@ -39,6 +39,7 @@ cdef extern from "engine/program.h" namespace "engine" nogil:
         kIndexOutOfRange
         kOutOfMemory
         kQuantizedNan
+        kRankedNan
     cppclass OperatorSource:
         pass
     cppclass Setting:

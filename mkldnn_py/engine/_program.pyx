@@ -376,6 +376,8 @@ cdef object error_for(engine.Failure failure, size_t step):
         return error
     if failure == engine.Failure.kQuantizedNan:
         return ArgumentError("Network: a value that is rounded to 8 bits holds NaN, which no output would show")
+    if failure == engine.Failure.kRankedNan:
+        return ArgumentError("Network: ArgMax, ArgMin or TopK needs numbers to rank, but there is a NaN")
     if failure == engine.Failure.kOutOfMemory:
         return AllocationError("a kernel ran out of memory")
     return UnsupportedError("a kernel failed")

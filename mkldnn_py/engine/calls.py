@@ -78,12 +78,18 @@ def quantize_by_range(count: int) -> Call:
     return Call("quantize by range", (), (count,))
 
 
-def suppress(count: int, most: int, overlap: float) -> Call:
-    """Keep the boxes that overlap no earlier one that is kept, up to `most` of a group.
+def suppress(shape: Shape, most: int, overlap: float, threshold: float | None) -> Call:
+    """Keep up to `most` boxes of each class, the best first, that overlap no kept one.
 
-    It takes their corners, and their groups as int64 in order. It gives a truth for each.
+    It takes their corners, and scores of this `shape`. It gives their positions as int64, and then -1.
     """
-    return Call("suppress", (overlap,), (count, most))
+    return Call("suppress", (overlap, threshold is not None, threshold or 0), (*shape, most))
+
+
+def grid_sample(source: View, points: int, mode: str, padding: str, aligns_corners: int) -> Call:
+    """ONNX's GridSample of a map with two axes. operators/grid_sample.cpp says what it takes."""
+    axes = [number for axis in zip(source.shape, source.strides, strict=True) for number in axis]
+    return Call("grid sample", (mode, padding, aligns_corners), (*axes, points))
 
 
 def recur(
@@ -116,9 +122,19 @@ def reduce(extent: Shape, statistic: str) -> Call:
     return Call("reduce", (statistic,), extent, statistic)
 
 
-def running_sum(extent: Shape) -> Call:
-    """Add up int64 along the length."""
-    return Call("running sum", (), extent)
+def log_softmax(rows: int, length: int) -> Call:
+    """The logarithm of the softmax of each row."""
+    return Call("log softmax", (), (rows, length, 1))
+
+
+def running_sum(extent: Shape, dtype: np.dtype[Any], exclusive: int = 0, reverse: int = 0) -> Call:
+    """Add up int64 or float32 along the length."""
+    return Call(f"running sum of {dtype.name}", (exclusive, reverse), extent, "running sum")
+
+
+def top(extent: Shape, count: int, largest: int) -> Call:
+    """Find so many values along the length, in order. Their int64 positions follow them."""
+    return Call("top", (largest,), (*extent, count))
 
 
 def normalize(rows: int, length: int, epsilon: float, centres: bool) -> Call:
@@ -131,12 +147,13 @@ def gather(extent: Shape, count: int) -> Call:
     return Call("gather", (), (*extent, count))
 
 
-def scatter(views: Sequence[View], length: int, stride: int, run: int, counts_from_end: bool) -> Call:
-    """Write a `run` of bytes from each place to the target's place, moved by its index along an axis.
+def indexed(way: str, views: Sequence[View], along: Shape, run: int, counts_from_end: bool) -> Call:
+    """Read, write or add a `run` of bytes for each index, at its place moved `along` an axis of this length and stride.
 
-    It takes the updates, int64 indices, and the target. The first and the last view, and `stride`, count bytes.
+    It takes the runs, int64 indices, and the whole. The first and the last view, and the stride, count bytes.
     """
-    return Call("scatter", (counts_from_end,), (length, stride, run, *_walk(views)))
+    label = "gather" if way == "read" else "scatter"
+    return Call("indexed", (way, counts_from_end), (*along, run, *_walk(views)), label)
 
 
 class Interpolation(NamedTuple):

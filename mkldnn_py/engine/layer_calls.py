@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from mkldnn_py.engine import calls
 from mkldnn_py.engine.calls import Call
 from mkldnn_py.engine.epilogue import Epilogue, epilogue_for
 from mkldnn_py.engine.layouts import PANEL
@@ -14,9 +15,11 @@ from mkldnn_py.errors import ArgumentError
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.geometry import Slide
 from mkldnn_py.values.post_op import PostOp
-from mkldnn_py.values.sizes import larger
+from mkldnn_py.values.sizes import larger, same
+from mkldnn_py.values.views import View, dense
 
 _FEW_CHANNELS = 12
+_MOST_FILTERED = 1024  # taps, which are added up in floats
 
 
 class Builder(Protocol):
@@ -84,17 +87,54 @@ def add_layer(
         builder.add(Call(f"convolution from {stored_as}", settings, sizes.flat(), f"{label}:{stored_as}"), *places)
         return
     if not transposed:
-        builder.add(Call("depthwise" if sizes.is_depthwise else "convolution", settings, sizes.flat(), label), *places)
-        return
-    # One matrix product gives what each tap makes of each position. Then those are added up where they overlap.
+        name = "depthwise" if sizes.is_depthwise else "filter" if _is_filter(sizes) else "convolution"
+        builder.add(Call(name, settings, sizes.flat(), label), *places)
+    elif sizes.is_depthwise:
+        weights = _without_padding(builder, sizes, label, places[1], (1, 0, 2, 3))
+        builder.add(Call("overlaps, depthwise", settings, sizes.flat(), label), places[0], weights, *places[2:])
+    else:  # One matrix product gives what each tap makes of each position. Those are added up where they overlap.
+        add_products = _add_planes if has_planes(sizes.outputs) else _add_panels
+        form, products = add_products(builder, sizes, label, places, between := builder.temporary())
+        second = sizes._replace(inputs=products, source_pitch=sizes.groups * products)
+        builder.add(Call(f"overlaps of {form}", settings, second.flat(), label), between, *places[1:])
+
+
+def _is_filter(sizes: LayerSizes) -> bool:
+    is_single = all(same(count, 1) for count in (sizes.outputs, sizes.source_pitch))
+    return is_single and 1 < sizes.taps <= _MOST_FILTERED and sizes.axes[-1].stride == 1
+
+
+def has_planes(outputs: int) -> bool:
+    """Tell whether a transposed convolution has so few outputs in a group that panels would mostly hold padding."""
+    return outputs <= PANEL // 2
+
+
+def _without_padding(builder: Builder, sizes: LayerSizes, label: str, weights: Any, order: Shape) -> Any:
+    """Copy the (groups, taps, outputs, inputs) of a transposed weight of one panel, with its axes in this order."""
+    shape, tap = (sizes.groups, sizes.taps, sizes.outputs, sizes.inputs), sizes.inputs * PANEL
+    source = View(shape, (sizes.taps * tap, tap, 1, PANEL)).transposed(order)
+    builder.add(calls.copy(dense(source.shape), source, 4)._replace(label=label), copy := builder.temporary(), weights)
+    return copy
+
+
+def _add_panels(builder: Builder, sizes: LayerSizes, label: str, places: Any, result: Any) -> tuple[str, int]:
     positions = sizes.batch * math.prod(axis.size for axis in sizes.axes)
     products = sizes.taps * -(-sizes.outputs // PANEL) * PANEL
-    pitch = sizes.groups * products
-    between = builder.temporary()
-    first = LayerSizes(positions, sizes.groups, sizes.inputs, products, sizes.source_pitch, pitch)
-    builder.add(Call("convolution", _settings(False, ()), first.flat(), label), *places[:3], between)
-    second = sizes._replace(inputs=products, source_pitch=pitch)
-    builder.add(Call("overlaps", settings, second.flat(), label), between, *places[1:])
+    first = LayerSizes(positions, sizes.groups, sizes.inputs, products, sizes.source_pitch, sizes.groups * products)
+    builder.add(Call("convolution", _settings(False, ()), first.flat(), label), *places[:3], result)
+    return "panels", products
+
+
+def _add_planes(builder: Builder, sizes: LayerSizes, label: str, places: Any, result: Any) -> tuple[str, int]:
+    """A source pitch of 0 stands for a planar source."""
+    plane, products, pitch = math.prod(axis.size for axis in sizes.axes), sizes.taps * sizes.outputs, sizes.source_pitch
+    batch, weights = (sizes.batch, sizes.groups), _without_padding(builder, sizes, label, places[1], (0, 1, 2, 3))
+    left = dense((sizes.groups, products, sizes.inputs)).broadcast((*batch, products, sizes.inputs))
+    right = dense((*batch, sizes.inputs, plane))
+    right = right if same(pitch, 0) else right._replace(strides=(plane * pitch, sizes.inputs, 1, pitch))
+    call = calls.matmul(dense((*batch, products, plane)), left, right)
+    builder.add(call._replace(label=label), result, weights, places[0])
+    return "planes", products
 
 
 def winograd(sizes: LayerSizes, has_bias: bool, post_ops: tuple[PostOp, ...]) -> Call:

@@ -2,19 +2,21 @@
 is_sanitized = get_option('b_sanitize') != 'none'
 options = is_sanitized ? [] : ['optimization=2', 'b_ndebug=true']
 
-kernels = files(
-  'kernels/along_axis.cpp', 'kernels/blocked.cpp', 'kernels/depthwise.cpp', 'kernels/finish.cpp', 'kernels/loops.cpp',
-  'kernels/matrices.cpp', 'kernels/narrow_tiles.cpp', 'kernels/queries.cpp', 'kernels/table.cpp', 'kernels/tiles.cpp',
-  'kernels/transposes.cpp', 'kernels/windows.cpp', 'kernels/winograd.cpp',
-)
-operators = files(
-  'operators/along_axis.cpp', 'operators/blocks.cpp', 'operators/convolution.cpp', 'operators/copy.cpp',
-  'operators/elementwise.cpp', 'operators/layer.cpp', 'operators/lines.cpp', 'operators/narrow_convolution.cpp',
-  'operators/numbers.cpp', 'operators/matmul.cpp', 'operators/resize.cpp', 'operators/subnormals.cpp',
-  'operators/attention.cpp', 'operators/blocked.cpp', 'operators/rotate.cpp', 'operators/scatter.cpp',
-  'operators/table_rows.cpp',
-  'operators/recur.cpp', 'operators/suppress.cpp', 'operators/walk.cpp', 'operators/winograd.cpp',
-)
+kernels = []
+foreach name : [
+  'along_axis', 'blocked', 'depthwise', 'finish', 'loops', 'matrices', 'narrow_tiles', 'queries', 'table', 'thin',
+  'tiles', 'transposes', 'windows', 'winograd',
+]
+  kernels += files('kernels' / name + '.cpp')
+endforeach
+operators = []
+foreach name : [
+  'along_axis', 'attention', 'blocked', 'blocks', 'convolution', 'copy', 'elementwise', 'grid_sample', 'indexed',
+  'layer', 'lines', 'matmul', 'narrow_convolution', 'numbers', 'overlaps', 'recur', 'resize', 'rotate', 'subnormals',
+  'suppress', 'table_rows', 'top', 'walk', 'winograd',
+]
+  operators += files('operators' / name + '.cpp')
+endforeach
 
 # The kernels are built once for each instruction set. Its header in isa/ turns its instructions on.
 instruction_sets = {'portable': []}

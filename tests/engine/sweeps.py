@@ -319,7 +319,7 @@ def along_an_axis(t):
     close(t.run(calls.reduce(x.shape, statistic), x, np.zeros(y.shape, F32))[1], y, 1e-4)
     close(t.run(calls.softmax(x.shape), x, x)[1], np.exp(wide) / np.exp(wide).sum(1, keepdims=True))
     whole = (x * 100).astype(np.int64)
-    np.testing.assert_array_equal(t.run(calls.running_sum(x.shape), whole, whole)[1], whole.cumsum(1))
+    np.testing.assert_array_equal(t.run(calls.running_sum(x.shape, np.dtype(np.int64)), whole, whole)[1], whole.cumsum(1))
     indices = t.rng.integers(-x.shape[1], x.shape[1], t.length())
     call, y = calls.gather((*x.shape[:2], 4 * x.shape[2]), len(indices)), x[:, indices].copy()
     np.testing.assert_array_equal(t.run(call, x, indices, np.zeros_like(y))[2], y)
@@ -395,7 +395,7 @@ def scatters(t):
     indices, expected = t.rng.integers(-length, length, count), target.copy()
     expected[indices] = updates
     places = [View((count,), (stride,)) for stride in (4 * run, 1, 0)]
-    call = calls.scatter(places, length, 4 * run, 4 * run, True)
+    call = calls.indexed("write", places, (length, 4 * run), 4 * run, True)
     np.testing.assert_array_equal(t.run(call, updates, indices, target)[2], expected)
 
 
@@ -431,19 +431,74 @@ def recurrences(t):
 
 
 def suppression(t):
-    count, most = t.length(), t.pick(1, 3, 1000)
-    lows, groups = t.rng.integers(0, 9, (count, 2)), np.sort(t.rng.integers(0, 3, count))
-    highs, kept = lows + t.rng.integers(1, 9, (count, 2)), []
+    count, threshold = t.length(), t.pick(None, 0.0)
+    lows, scores, most = t.rng.integers(0, 9, (count, 2)), t.normal(3, count).round(1), min(t.pick(1, 3, 1000), count)
+    highs, expected = lows + t.rng.integers(1, 9, (count, 2)), []
     areas = (highs - lows).prod(1)
-    for box in range(count):
-        rivals = [other for other in kept if groups[other] == groups[box]]
-        shared = (np.minimum(highs[rivals], highs[box]) - np.maximum(lows[rivals], lows[box])).clip(0).prod(1)
-        kept += [box] * (len(rivals) < most and bool((shared / (areas[rivals] + areas[box] - shared) <= 0.2345).all()))
-    boxes = np.hstack([lows, highs]).astype(F32)
-    assert (
-        np.flatnonzero(t.run(calls.suppress(count, most, 0.2345), boxes, groups, np.zeros(count, U8))[2]).tolist()
-        == kept
+    for own in scores:
+        kept = []
+        for box in np.argsort(-own, kind="stable"):
+            shared = (np.minimum(highs[kept], highs[box]) - np.maximum(lows[kept], lows[box])).clip(0).prod(1)
+            is_free = (shared / (areas[kept] + areas[box] - shared) <= 0.2345).all()
+            kept += [box] * bool(is_free and (threshold is None or own[box] > threshold))
+        expected.append([*kept, *[-1] * most][:most])
+    call, boxes = calls.suppress((1, 3, count), most, 0.2345, threshold), np.hstack([lows, highs]).astype(F32)
+    assert t.run(call, boxes, scores, np.zeros((3, most), np.int64))[2].tolist() == expected
+
+
+def rankings(t):
+    x, largest = t.normal(t.pick(1, 3), t.pick(t.length(), 1000), t.pick(1, 1, 5)).round(1), t.pick(0, 1)
+    count = min(t.pick(1, 2, 20, 1000), x.shape[1])
+    expected = OPS["TopK"].meaning(x, np.array(count), axis=1, largest=largest)
+    found = t.run(calls.top(x.shape, count, largest), x, *[np.zeros(y.shape, y.dtype) for y in expected])[1:]
+    np.testing.assert_array_equal(found, expected)
+
+
+def running_sums(t):
+    x, options = t.normal(t.pick(1, 3), t.length(), t.pick(t.length(), 1030)), [t.pick(0, 1), t.pick(0, 1)]
+    expected = OPS["CumSum"].meaning(x, np.array(1), exclusive=options[0], reverse=options[1])
+    close(t.run(calls.running_sum(x.shape, F32, *options), x, x)[1], expected)
+    close(t.run(calls.log_softmax(len(x), x[0].size), x, x)[1], OPS["LogSoftmax"].meaning(x, axis=1, flattens=1))
+
+
+def samples(t):
+    x, grid = t.normal(2, t.pick(1, 3), t.length(), t.length()), t.normal(2, t.length(), 3, 2)
+    options = {
+        "mode": t.pick("linear", "nearest"),
+        "padding_mode": t.pick("zeros", "border"),
+        "align_corners": t.pick(0, 1),
+    }
+    expected = OPS["GridSample"].meaning(x, grid, **options)
+    call = calls.grid_sample(dense(x.shape), grid[0].size // 2, *options.values())
+    close(t.run(call, x, grid, np.zeros(expected.shape, F32))[2], expected)
+
+
+def functions(t):
+    x = t.normal(t.length()) * F32.type(t.pick(1e-20, 0.3, 1, 100))
+    x[0] = t.pick(0, 1, -1, np.inf, np.nan)
+    for name in ("Atan", "Asin", "Acos", "Erf", "Softsign"):
+        y = t.run(calls.elementwise(f"{name.lower()} f4 f4", [dense(x.shape)] * 2), x, x)[0]
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_allclose(y, OPS[name].meaning(x.astype(float)), rtol=6e-7)
+    bits = t.rng.integers(2**32, size=(2, 1000), dtype=np.uint32).view(F32)
+    wide, line = np.float32(2.0 ** t.rng.uniform(-27, 17, 1000)), [dense((1000,))]
+    with np.errstate(all="ignore"):
+        for a, b in (bits, (wide, -wide[::-1].copy())):
+            np.testing.assert_array_equal(
+                t.run(calls.elementwise("fmod f4 f4 f4", line * 3), a, a, b)[0], np.fmod(a, b)
+            )
+            halves = t.run(calls.elementwise("cast f2 f4", line * 2), np.zeros(1000, "f2"), b)[0]
+            np.testing.assert_array_equal(halves, b.astype("f2"))
+
+
+def few_rows(t):
+    rows, depth, columns = t.pick(1, 2, 4, 30), t.pick(t.length(), 4100), t.pick(1, t.length(), 300)
+    left, right = (
+        t.normal(2, rows, depth),
+        t.pick(t.normal(2, depth, columns), t.normal(2, columns, depth).swapaxes(1, 2)),
     )
+    arrays = np.zeros((2, rows, columns), F32), left, right
+    close(t.run(calls.matmul(*views(*arrays)), *arrays)[0], left.astype(float) @ right)
 
 
 def blocked_matrix(t):
@@ -519,6 +574,7 @@ def layer_from_halves(t):
 SWEEPS = [layer, winograd_layer, steps, narrow_layer, pool, copy, elementwise]
 SWEEPS += [conversions, along_an_axis, normalize, resize, products, sines, ranges, recurrences, suppression]
 SWEEPS += [blocked_layer, table_rows, layer_from_halves, few_queries, rotations, scatters]
+SWEEPS += [rankings, running_sums, samples, functions, few_rows]
 
 if __name__ == "__main__":
     for sweep, seed in itertools.product(SWEEPS, range(int(sys.argv[2]))):

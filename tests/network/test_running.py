@@ -194,9 +194,9 @@ def test_memory_levels_off_and_clear_cache_frees_it(path):
 def test_explain_and_profile_show_what_falls_to_numpy(rng):
     m = Model()
     x = m.input(normal(rng, 1, 16, 4, 4))
-    y = m.Relu(m.Conv(m.Atan(m.Conv(x, normal(rng, 16, 16, 1, 1))), normal(rng, 8, 16, 1, 1)))
+    y = m.Relu(m.Conv(m.Sinh(m.Conv(x, normal(rng, 16, 16, 1, 1))), normal(rng, 8, 16, 1, 1)))
     network, steps = m.check(y)
-    assert [step.op for step in steps if step.in_numpy] == ["Atan"]
+    assert [step.op for step in steps if step.in_numpy] == ["Sinh"]
     assert "1 of them in NumPy" in str(steps)
     profile = network.profile(**m.feed)
     assert [step._replace(seconds=None) for step in profile] == list(steps)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
 from mkldnn_py.compiler.steps import Located
 from mkldnn_py.engine import calls, layer_calls
@@ -17,7 +19,16 @@ from mkldnn_py.ir.ops.resize import CROPPING, along, resizing
 from mkldnn_py.ir.ops.windows import pool_slides
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.sizes import magnitude, same, same_shape
-from mkldnn_py.values.views import View, dense
+from mkldnn_py.values.views import View, dense, pitch_of
+
+_FEW = 8  # fewer elements side by side leave most lanes idle
+_AROUND_A_SUM = {  # the activations before it and after it
+    "l1": ("abs", ""),
+    "l2": ("square", "sqrt"),
+    "sum square": ("square", ""),
+    "log sum": ("", "log"),
+    "log sum exp": ("exp", "log"),
+}
 
 
 def _extent(view: View, axes: Sequence[int], order: list[int] | None = None) -> Shape:
@@ -59,24 +70,38 @@ def _reduction(
         )
     if x.dtype != F32 or not chosen:
         return None
-    if statistic == "length":
-        result = b.apply(
-            "Activation", reduce(b, b.apply("Activation", x, function="square"), chosen, "sum"), function="sqrt"
-        )
-    else:
-        result = reduce(b, x, chosen, statistic)
-    return b.reshaped(result, forms[0].shape)
+    before, after = _AROUND_A_SUM.get(statistic, ("", ""))
+    if statistic == "log sum exp":
+        most = float(np.finfo(F32).max)
+        shift = b.apply("Activation", reduce(b, x, chosen, "max"), function="clip", alpha=-most, beta=most)
+        x = b.apply("Sub", x, shift)
+    x = b.apply("Activation", x, function=before) if before else x
+    result = reduce(b, x, chosen, "sum" if statistic in _AROUND_A_SUM else statistic)
+    result = b.apply("Activation", result, function=after) if after else result
+    return b.reshaped(b.apply("Add", result, shift) if statistic == "log sum exp" else result, forms[0].shape)
 
 
 def _global(statistic: str, b: StepBuilder, forms: Forms, x: Located) -> Located | None:
     return reduce(b, x, range(2, x.ndim), statistic) if x.dtype == F32 else None
 
 
+def _with_long_runs(b: StepBuilder, x: Located, axes: Sequence[int]) -> Located:
+    """Return `x` dense, with these axes together, and with enough elements side by side for a kernel's lanes."""
+    if len(axes) > 1:
+        return b.in_layout(x)
+    _, length, inner = map(magnitude, _extent((x := b.compact(x)).view, axes))
+    others = [axis for axis in x.view.order if axis not in axes]
+    if magnitude(x.size) < 4096 or (length if inner == 1 else inner) >= _FEW:
+        return x
+    order = [*axes, *others] if length < _FEW else [*others, *axes]
+    return b.like(x, dense(tuple(x.shape[axis] for axis in order)).transposed(tuple(np.argsort(order).tolist())))
+
+
 def _softmax(b: StepBuilder, forms: Forms, x: Located, *, axis: int = -1, flattens: int = 0) -> Located | None:
     if x.dtype != F32:
         return None
     axes = range(axis_of(axis, x.ndim), x.ndim) if flattens else [axis_of(axis, x.ndim)]
-    x = b.in_layout(x) if len(axes) > 1 else b.compact(x)
+    x = _with_long_runs(b, x, axes)
     result = b.new(x.view._replace(offset=0))
     b.add(calls.softmax(_extent(x.view, axes)), x, result)
     return result
@@ -86,11 +111,41 @@ def _log_softmax(b: StepBuilder, forms: Forms, x: Located, *, axis: int = -1, fl
     if x.dtype != F32:
         return None
     axes = range(axis_of(axis, x.ndim), x.ndim) if flattens else [axis_of(axis, x.ndim)]
+    rows, length, inner = _extent((x := _with_long_runs(b, x, axes)).view, axes)
+    if same(inner, 1):
+        b.add(calls.log_softmax(rows, length), x, result := b.new(x.view._replace(offset=0)))
+        return result
     shifted = b.apply("Sub", x, reduce(b, x, axes, "max"))
     is_largest = b.apply("Cast", b.apply("Equal", shifted, b.constant(0, F32)), to=F32.name)
     smaller = reduce(b, b.apply("Sub", b.apply("Activation", shifted, function="exp"), is_largest), axes, "sum")
     ties = b.apply("Sub", reduce(b, is_largest, axes, "sum"), b.constant(1, F32))
     return b.apply("Sub", shifted, b.apply("Log1p", b.apply("Add", smaller, ties)))
+
+
+def _top(
+    b: StepBuilder, forms: Forms, x: Located, k: Any = None, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Located] | None:
+    if x.dtype != F32:
+        return None
+    x, axis = b.compact(x), axis_of(axis, x.ndim)
+    count, order = 1 if k is None else forms[0].shape[axis], x.view.order
+    results = [b.new(x.view.dense_like(with_size(x.shape, axis, count)), dtype) for dtype in (F32, INT64)]
+    b.add(calls.top(_extent(x.view, [axis], order), count, largest), x, *results)
+    return results
+
+
+def _position_of(
+    largest: int,
+    b: StepBuilder,
+    forms: Forms,
+    x: Located,
+    *,
+    axis: int = 0,
+    keepdims: int = 1,
+    select_last_index: int = 0,
+) -> Located | None:
+    found = None if select_last_index else _top(b, forms, x, axis=axis, largest=largest)
+    return b.reshaped(found[1], forms[0].shape) if found else None
 
 
 def _row_norm(
@@ -164,6 +219,9 @@ def _pool(is_max: bool, b: StepBuilder, forms: Forms, x: Located, **attributes: 
     is_of_bytes = is_max and x.dtype == U8
     if not (x.dtype == F32 or is_of_bytes) or len(forms) > 1 or x.ndim > 5:
         return None
+    if 1 < magnitude(x.shape[1]) < _FEW and not is_of_bytes and not pitch_of(x.view):  # each plane is a sample
+        planes = b.reshaped(x, (x.shape[0] * x.shape[1], 1, *x.shape[2:]))
+        return b.reshaped(b.apply("MaxPool" if is_max else "AveragePool", planes, **attributes), forms[0].shape)
     (x, pitch), (result, result_pitch) = b.with_pitch(x), b.map_for(forms[0].shape, x.dtype)
     axes = pool_slides(x.shape, **attributes)
     sizes = layer_calls.LayerSizes(x.shape[0], x.shape[1], 1, 1, pitch, result_pitch, axes)
@@ -176,7 +234,10 @@ def _resize(b: StepBuilder, forms: Forms, x: Located, *sizes: Located | None, **
     interpolation, stretches = resizing(x.shape, *[given and given.value for given in sizes], **attributes)
     if x.dtype != F32 or interpolation.coordinates == CROPPING:
         return None
-    for stretch in stretches:
+    # Shrinking comes first. The axis that lies side by side is the slowest to stretch, so it meets the fewest elements.
+    is_larger = {each.axis: magnitude(each.new) > magnitude(x.shape[each.axis]) for each in stretches}
+    depths = {axis: depth * (-1 if is_larger.get(axis) else 1) for depth, axis in enumerate(x.view.order)}
+    for stretch in sorted(stretches, key=lambda each: (is_larger[each.axis], depths[each.axis])):
         x = b.compact(x)
         result = b.new(x.view.dense_like(with_size(x.shape, stretch.axis, stretch.new)))
         b.add(
@@ -191,16 +252,23 @@ def _resize(b: StepBuilder, forms: Forms, x: Located, *sizes: Located | None, **
 def _running_sum(
     b: StepBuilder, forms: Forms, x: Located, axis: Located, *, exclusive: int = 0, reverse: int = 0
 ) -> Located | None:
-    if x.dtype.kind != "i" or axis.known is None or exclusive or reverse:
+    if (x.dtype.kind != "i" and x.dtype != F32) or axis.known is None:
         return None
-    wide, result = b.in_layout(b.apply("Cast", x, to=INT64.name)), b.new(dense(x.shape), INT64)
-    b.add(calls.running_sum(_extent(wide.view, [axis_of(axis.known.item(), x.ndim)])), wide, result)
+    wide = b.compact(x if x.dtype == F32 else b.apply("Cast", x, to=INT64.name))
+    extent, result = (
+        _extent(wide.view, [axis_of(axis.known.item(), x.ndim)]),
+        b.new(wide.view._replace(offset=0), wide.dtype),
+    )
+    b.add(calls.running_sum(extent, wide.dtype, exclusive, reverse), wide, result)
     return b.apply("Cast", result, to=x.dtype.name)
 
 
 RULES: dict[str, Rule] = {
     **{f"Reduce{name}": functools.partial(_reduction, name.lower()) for name in ("Sum", "Mean", "Max", "Min")},
-    "ReduceL2": functools.partial(_reduction, "length"),
+    **{f"Reduce{name.title().replace(' ', '')}": functools.partial(_reduction, name) for name in _AROUND_A_SUM},
+    "TopK": _top,
+    "ArgMax": functools.partial(_position_of, 1),
+    "ArgMin": functools.partial(_position_of, 0),
     "GlobalAveragePool": functools.partial(_global, "mean"),
     "GlobalMaxPool": functools.partial(_global, "max"),
     "Softmax": _softmax,

@@ -6,6 +6,7 @@ from typing import Any
 from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
 from mkldnn_py.compiler.steps import Located
 from mkldnn_py.engine import calls, has_loop
+from mkldnn_py.ir.ops.elementwise import SELU_ALPHA, SELU_GAMMA
 from mkldnn_py.ir.ops.operation import F32, elements_of
 from mkldnn_py.values.sizes import magnitude, same_shape
 from mkldnn_py.values.views import dense
@@ -13,6 +14,7 @@ from mkldnn_py.values.views import dense
 _LOOPS = {
     **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "PRelu", "And", "Or", "Xor", "Not", "Where", "Neg")},
     **{op: op.lower() for op in ("IsNaN", "Reciprocal", "Erf", "Log1p", "Sin", "Cos", "Floor", "Ceil")},
+    **{op: op.lower() for op in ("Atan", "Asin", "Acos", "Softsign")},
     **{"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le"},
 }
 
@@ -56,7 +58,9 @@ def _variadic(name: str, op: str, b: StepBuilder, forms: Forms, first: Located, 
 def _divide(name: str, b: StepBuilder, forms: Forms, x: Located, divisor: Located, *, fmod: int = 0) -> Located | None:
     """NumPy divides by integers that could be 0, and raises if one is."""
     if x.dtype == F32:
-        return loop("div", b, forms, x, divisor) if name == "quotient" else None
+        return (
+            loop("div" if name == "quotient" else "fmod", b, forms, x, divisor) if name == "quotient" or fmod else None
+        )
     is_positive = divisor.value is not None and all(element > 0 for element in elements_of(divisor.value))
     return loop(name, b, forms, x, divisor) if is_positive and not fmod else None
 
@@ -79,6 +83,30 @@ def _clip(b: StepBuilder, forms: Forms, x: Located, low: Located | None = None, 
     return x
 
 
+def _scaled(b: StepBuilder, x: Located, factor: float) -> Located:
+    return x if factor == 1 else b.apply("Mul", x, b.constant(factor, F32))
+
+
+def _selu(
+    b: StepBuilder, forms: Forms, x: Located, *, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA
+) -> Located | None:
+    return _scaled(b, b.apply("Activation", x, function="elu", alpha=alpha), gamma) if x.dtype == F32 else None
+
+
+def _celu(b: StepBuilder, forms: Forms, x: Located, *, alpha: float = 1.0) -> Located | None:
+    if x.dtype != F32 or not 1e-3 < alpha < 1e3:
+        return None
+    return _scaled(b, b.apply("Activation", _scaled(b, x, 1 / alpha), function="elu", alpha=1.0), alpha)
+
+
+def _thresholded(b: StepBuilder, forms: Forms, x: Located, *, alpha: float = 1.0) -> Located | None:
+    return loop("thresholded", b, forms, x, alpha=alpha)
+
+
+def _is_infinite(b: StepBuilder, forms: Forms, x: Located, **detects: int) -> Located | None:
+    return loop("isinf", b, forms, x) if all(detects.values()) else None
+
+
 def _cast(b: StepBuilder, forms: Forms, x: Located, *like: Located, **attributes: Any) -> Located | None:
     return x if x.dtype == forms[0].dtype else loop("cast", b, forms, x)
 
@@ -92,6 +120,10 @@ RULES: dict[str, Rule] = {
     "Mean": _mean,
     "Pow": _power,
     "Clip": _clip,
+    "Selu": _selu,
+    "Celu": _celu,
+    "ThresholdedRelu": _thresholded,
+    "IsInf": _is_infinite,
     "Cast": _cast,
     "CastLike": _cast,
 }

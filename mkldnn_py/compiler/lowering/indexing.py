@@ -7,7 +7,7 @@ from typing import Any
 from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
 from mkldnn_py.compiler.steps import Located
 from mkldnn_py.engine import calls
-from mkldnn_py.ir.ops.operation import INT64, axis_of, with_size
+from mkldnn_py.ir.ops.operation import F32, INT64, axis_of, with_size
 from mkldnn_py.values.sizes import are_fixed, are_integers, same, whole_if_exact
 from mkldnn_py.values.views import View, dense
 
@@ -69,12 +69,16 @@ def _picked(b: StepBuilder, x: Located, coordinates: list[Located]) -> Located:
     return result
 
 
-def _gather_elements(b: StepBuilder, forms: Forms, x: Located, indices: Located, *, axis: int = 0) -> Located:
-    axis, rank = axis_of(axis, x.ndim), x.ndim
-    own = [indices if k == axis else _along(b, counting(b, size), k, rank) for k, size in enumerate(indices.shape)]
-    result = _picked(b, x, own)
-    b.step.index_limit = (x.shape[axis],)
+def _gather_elements(b: StepBuilder, forms: Forms, x: Located, indices: Located, *, axis: int = 0) -> Located | None:
+    if not _fits(indices, x, axis := axis_of(axis, x.ndim)):
+        return None
+    result = b.new(dense(indices.shape), x.dtype)
+    _move(b, "read", x, b.apply("Cast", indices, to=INT64.name), result, axis)
     return result
+
+
+def _fits(part: Located, whole: Located, axis: int) -> bool:
+    return all(own <= size for own, size in zip(with_size(part.shape, axis), with_size(whole.shape, axis), strict=True))
 
 
 def _gather_nd(b: StepBuilder, forms: Forms, x: Located, indices: Located, *, batch_dims: int = 0) -> Located:
@@ -91,24 +95,32 @@ def _to_write_on(b: StepBuilder, x: Located, *read: Located) -> Located:
     return result
 
 
-def _scatter(
-    b: StepBuilder, target: Located, indices: Located, updates: Located, axis: int, wraps: bool = True
+def _move(
+    b: StepBuilder, way: str, whole: Located, indices: Located, runs: Located, axis: int, wraps: bool = True
 ) -> None:
-    """Write as ScatterElements does. Last axes along which the indices repeat are moved as one run."""
-    if any(
-        same(stride, 0) and not same(size, 1) for size, stride in zip(updates.shape, updates.view.strides, strict=True)
-    ):
-        updates = b.in_layout(updates)
-    views, itemsize, run = [updates.view, indices.view.broadcast(updates.shape), target.view], target.dtype.itemsize, 1
-    rank = updates.ndim
+    """Do as GatherElements or ScatterElements does. Last axes along which the indices repeat are moved as one run."""
+    if any(same(stride, 0) and not same(size, 1) for size, stride in zip(runs.shape, runs.view.strides, strict=True)):
+        runs = b.in_layout(runs)
+    if whole.view.strides[axis] < 0:
+        whole = b.in_layout(whole)
+    views, itemsize, rank, run = (
+        [runs.view, indices.view.broadcast(runs.shape), whole.view],
+        runs.dtype.itemsize,
+        runs.ndim,
+        1,
+    )
     while rank - 1 > axis and all(map(same, [view.strides[rank - 1] for view in views], (run, 0, run))):
-        rank, run = rank - 1, run * updates.shape[rank - 1]
-    views[2] = target.view._replace(strides=with_size(target.view.strides, axis, 0))
-    source, picks, places = (View(updates.shape[:rank], view.strides[:rank], view.offset) for view in views)
-    along = target.shape[axis], target.view.strides[axis] * itemsize
-    call = calls.scatter([source.in_bytes(itemsize), picks, places.in_bytes(itemsize)], *along, run * itemsize, wraps)
-    b.add(call, updates.buffer, indices.buffer, target.buffer)
-    b.step.index_limit = (target.shape[axis],)
+        rank, run = rank - 1, run * runs.shape[rank - 1]
+    views[2] = whole.view._replace(strides=with_size(whole.view.strides, axis, 0))
+    own, picks, places = (View(runs.shape[:rank], view.strides[:rank], view.offset) for view in views)
+    along = whole.shape[axis], whole.view.strides[axis] * itemsize
+    call = calls.indexed(way, [own.in_bytes(itemsize), picks, places.in_bytes(itemsize)], along, run * itemsize, wraps)
+    b.add(call, runs.buffer, indices.buffer, whole.buffer)
+    b.step.index_limit = (whole.shape[axis],)
+
+
+def _way(reduction: str, x: Located) -> str | None:
+    return "write" if reduction == "none" else "add" if (reduction, x.dtype) == ("add", F32) else None
 
 
 def _scatter_elements(
@@ -123,25 +135,24 @@ def _scatter_elements(
     appends: int = 0,
     in_place: bool = False,
 ) -> Located | None:
-    axis = axis_of(axis, x.ndim)
-    others = zip(with_size(updates.shape, axis), with_size(x.shape, axis), strict=True)
-    if reduction != "none" or not all(own <= size for own, size in others):
+    axis, way = axis_of(axis, x.ndim), _way(reduction, x)
+    if way is None or not _fits(updates, x, axis):
         return None
     result = b.overwritten(x) if in_place else _to_write_on(b, x, indices, updates)
-    _scatter(b, result, b.apply("Cast", indices, to=INT64.name), updates, axis, not appends)
+    _move(b, way, result, b.apply("Cast", indices, to=INT64.name), updates, axis, not appends)
     return result
 
 
 def _scatter_nd(
     b: StepBuilder, forms: Forms, x: Located, indices: Located, updates: Located, *, reduction: str = "none"
 ) -> Located | None:
-    if reduction != "none":
+    if (way := _way(reduction, x)) is None:
         return None
     result = _to_write_on(b, x, indices, updates)
     listed = [b.apply("Gather", indices, b.integer(k), axis=-1) for k in range(indices.shape[-1])]
     rows, offsets = _flattened(b, result, listed)
     updates = b.reshaped(updates, (offsets.size, *rows.shape[1:]))
-    _scatter(b, rows, _along(b, offsets, 0, rows.ndim), updates, 0)
+    _move(b, way, rows, _along(b, offsets, 0, rows.ndim), updates, 0)
     b.step.index_limit = ()
     return result
 
@@ -162,7 +173,30 @@ def _tensor_scatter(
         positions = b.apply("Add", positions, _along(b, b.apply("Cast", starts, to=INT64.name), 0, x.ndim))
     if mode == "circular":
         positions = b.apply("Mod", positions, b.integer(x.shape[axis]))
-    _scatter(b, result, positions, updates, axis, wraps=False)
+    _move(b, "write", result, positions, updates, axis, wraps=False)
+    return result
+
+
+def _grid_sample(
+    b: StepBuilder,
+    forms: Forms,
+    x: Located,
+    grid: Located,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> Located | None:
+    if (x.ndim, x.dtype, grid.dtype) != (4, F32, F32) or mode == "cubic" or padding_mode == "reflection":
+        return None
+    x, result = b.compact(x), b.new(dense(forms[0].shape))
+    b.add(
+        calls.grid_sample(x.view, math.prod(grid.shape[1:3]), mode, padding_mode, align_corners),
+        x,
+        b.in_layout(grid),
+        result,
+    )
+    b.step.drops_nan = True
     return result
 
 
@@ -181,6 +215,7 @@ RULES: dict[str, Rule] = {
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
+    "GridSample": _grid_sample,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_nd,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkldnn_py.compiler.lowering.builder import Forms, Rule, StepBuilder
+from mkldnn_py.compiler.lowering.given_weights import packed_now
 from mkldnn_py.compiler.lowering.quantized import unsigned, zero_point
 from mkldnn_py.compiler.steps import Located, PackedWeight
 from mkldnn_py.engine import layer_calls, layouts
@@ -22,8 +23,8 @@ from mkldnn_py.tensor import stored_bytes
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.geometry import Slide
 from mkldnn_py.values.post_op import NO_STEPS, Chain, PostOp
-from mkldnn_py.values.sizes import same_shape
-from mkldnn_py.values.views import CHANNELS_LAST, View, dense
+from mkldnn_py.values.sizes import same, same_shape
+from mkldnn_py.values.views import CHANNELS_LAST, View, dense, pitch_of
 
 _AS_COMPILED = "its weights as compiling gives them"
 
@@ -49,6 +50,8 @@ def _convolution(
     op: str, b: StepBuilder, forms: Forms, *inputs: Any, post_ops: tuple[PostOp, ...] = (), **geometry: Any
 ) -> Located | None:
     (x, weight), groups = inputs[:2], geometry.get("group", 1)
+    if op in ("Conv", "ConvTranspose") and (packed := packed_now(b, weight, op == "ConvTranspose", geometry)):
+        inputs = x, (weight := packed), *inputs[2:]
     if not isinstance(weight, PackedWeight) and not (
         op in NARROW and layouts.is_depthwise_of_bytes(weight.known, groups)
     ):
@@ -84,7 +87,11 @@ def _floats(
         is_plain = not window.transposed and not layouts.is_depthwise(weight.shape, window.groups)
         require(weight.desc == layout and x.dtype == F32 and (is_plain or weight.dtype == F32), _AS_COMPILED)
     result, result_pitch, chain = _destination(b, window, Chain(post_ops, operands), x, bias)
-    source, pitch, window = _source(b, window, x, b.constant(0, F32))
+    has_planes = window.transposed and layer_calls.has_planes(weight.shape[1])
+    if has_planes and weight.shape[0] > window.groups and x.view.lies_like(dense(x.shape)):
+        source, pitch = x, 0
+    else:
+        source, pitch, window = _source(b, window, x, b.constant(0, F32))
     sizes, added = window.sizes(x.shape[1], pitch, result_pitch), source if bias is None else b.in_layout(bias)
     places: Any = source, weight.buffer, added, result, *chain.operands
     if window.is_winograd:
@@ -195,6 +202,9 @@ def _scale(
 ) -> Located | None:
     if x.dtype != F32:
         return None
+    if not post_ops and (same(x.shape[1], 1) or not pitch_of(x.view)):  # channels-last would cost more than it gains
+        scale, shift = (b.reshaped(each, (x.shape[1], *[1] * (x.ndim - 2))) for each in (scale, shift))
+        return b.apply("Add", b.apply("Mul", x, scale), shift)
     own = NO_STEPS.then_with("mul", scale, "channel").then_with("add", shift, "channel")
     result, result_pitch, chain = _destination(b, _Window(x.shape, F32), own.followed_by(Chain(post_ops, operands)), x)
     (source, pitch), channels = b.with_pitch(x), x.shape[1]

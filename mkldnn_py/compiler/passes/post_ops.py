@@ -14,7 +14,7 @@ from mkldnn_py.ir.ops.operation import F32, MOST_AXES, is_float
 from mkldnn_py.ir.ops.quantized import DQ, S32, Q
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.post_op import ADD, Chain, PostOp, operand_kind
-from mkldnn_py.values.sizes import same_shape
+from mkldnn_py.values.sizes import magnitude, same_shape
 
 _ARITHMETIC = {"Add": "add", "Sum": "add", "Mul": "mul", "Sub": "sub", "Div": "div", "PRelu": "prelu"}
 _MOST_STEPS = 12
@@ -62,7 +62,10 @@ def _layer_of(rewriter: Rewriter, name: str) -> tuple[Node, Chain] | None:
         or layer.op in _ON_ANY_CONSTANTS
         or is_depthwise_of_bytes(values.known.get(weight), groups)
     )
-    if not is_native or not all(values.forms[x].shape) or values.forms[x].ndim > MOST_AXES:
+    has_lanes = layer.op not in ("Conv", "ConvTranspose") or _fills_lanes(
+        layer, values.forms[layer.outputs[0]].shape[1]
+    )
+    if not is_native or not has_lanes or not all(values.forms[x].shape) or values.forms[x].ndim > MOST_AXES:
         return None
     steps: tuple[PostOp, ...] = layer.attributes.get("post_ops", ())
     if back is not None:
@@ -71,6 +74,11 @@ def _layer_of(rewriter: Rewriter, name: str) -> tuple[Node, Chain] | None:
             return None
         steps = (*steps[:-1], steps[-1]._replace(name=epilogue.REQUANTIZE))
     return layer, Chain(steps, layer.inputs[_first_operand(layer) :])
+
+
+def _fills_lanes(layer: Node, channels: int) -> bool:
+    """An epilogue's lanes go along the channels. For very few, a step of its own is quicker."""
+    return magnitude(channels) > (4 if layer.op == "ConvTranspose" else 1)
 
 
 def _replaced(layer: Node, chain: Chain, node: Node) -> list[Node] | None:

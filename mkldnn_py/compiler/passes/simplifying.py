@@ -8,6 +8,7 @@ from mkldnn_py.compiler.passes import (
     half_floats,
     integer_layers,
     linear,
+    multipliers,
     padding,
     quantized,
     tables,
@@ -30,6 +31,7 @@ def simplified(blueprint: Blueprint) -> Blueprint:
         constants.deduplicator(),
         activations.recognise,
         padding.absorb,
+        multipliers.repeat_channels,
         linear.recognise,
         blocked_layers.recognise,
     ):

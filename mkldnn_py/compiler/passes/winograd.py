@@ -24,7 +24,8 @@ Sides = Mapping[str, int]  # of the squares that layers compute at once, by the 
 def _cost(weight: Shape, result: Shape, side: int) -> float:
     """Estimate a layer's time. Side 1 is the direct convolution. Fetching weights partly hides behind the sums."""
     outputs, inputs = weight[:2]
-    patches = result[0] * math.prod(-(-size // side) for size in result[2:])
+    batch = max(result[0] // 2, 1)  # an example has 2 only to keep its batch free
+    patches = batch * math.prod(-(-size // side) for size in result[2:])
     return (side + 2) ** 2 * (
         inputs * outputs * math.hypot(patches, _FETCH) + (side > 1) * _TRANSFORM * patches * (inputs + outputs)
     )
@@ -44,6 +45,12 @@ def _bears_rounding(weight: Array | Tensor) -> bool:
     are_whole = (sizes * 256 == np.floor(sizes * 256)).all()
     are_alike = ((sizes == 0) | (sizes == sizes.max())).all()
     return not (are_whole or are_alike)
+
+
+def could_serve(blueprint: Blueprint) -> bool:
+    """Tell whether a network has any 3x3 convolution of the right kind."""
+    weights = ((node, blueprint.constants.get(node.input(1))) for node in blueprint.nodes)
+    return any(weight is not None and _is_plain_3x3(node, weight.shape) for node, weight in weights)
 
 
 def choose(blueprint: Blueprint, forms: Mapping[str, Formed]) -> Sides:

@@ -49,6 +49,7 @@ ALWAYS_INLINE Words load_widened(const uint16_t *from, int64_t count) {
 }
 
 ALWAYS_INLINE Vec load_half_floats(const uint16_t *from) { return _mm512_cvtph_ps(read_vector<__m256i>(from)); }
+ALWAYS_INLINE void store_half_floats(uint16_t *to, Vec value) { write_vector(to, _mm512_cvtps_ph(value, 0)); }
 ALWAYS_INLINE Words sum_of_halves(Words pairs) {
     return Words(_mm512_madd_epi16(__m512i(pairs), _mm512_set1_epi16(1)));
 }

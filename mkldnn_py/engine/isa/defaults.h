@@ -95,6 +95,15 @@ DEFAULT void store_four_as_bytes(uint8_t *to, const Vec (&values)[4], int zero) 
 }
 
 // Widens a vector of float16.
+DEFAULT void store_half_floats(uint16_t *to, Vec value) {
+    const Words bits = Words(value), size = bits & 0x7fffffff;
+    const Words normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    const Words tiny = Words(Vec(size) + 0.5f) - 0x3f000000;  // whose last bit then counts 2**-24
+    const Words huge = size > 0x7f800000 ? Words{} + 0x7e00 : Words{} + 0x7c00;
+    const Words halves = (size < 113 << 23 ? tiny : size < 143 << 23 ? normal : huge) | (bits ^ size) >> 16;
+    for (int lane = 0; lane < kLanes; ++lane) to[lane] = uint16_t(halves[lane]);
+}
+
 DEFAULT Vec load_half_floats(const uint16_t *from) {
     const Words bits = __builtin_convertvector(read_vector<LaneHalves>(from), Words), size = bits & 0x7fff;
     const Vec small = __builtin_convertvector(Ints(size), Vec) * 0x1p-24f;

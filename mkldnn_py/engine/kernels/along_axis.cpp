@@ -98,6 +98,17 @@ void softmax_row(const float *row, int64_t length, float *result) {
     scale_row(result, length, 1 / float(total));
 }
 
+// The largest value's own 1 is left out of the sum, where it would swamp the others.
+void log_softmax_row(const float *row, int64_t length, float *result) {
+    const float largest = joined_row<Larger>(row, length, -kInfinity, Itself());
+    const auto unless_largest = [=](Vec x) INLINED { return x - largest == 0 ? Vec{} : exponential(x - largest); };
+    const auto if_largest = [=](Vec x) INLINED { return x == largest ? splat(1) : Vec{}; };
+    const float ties = joined_row<Plus>(row, length, -kInfinity, if_largest) - 1;
+    const float shift = std::log1p(joined_row<Plus>(row, length, -kInfinity, unless_largest) + ties);
+    each_vector(length, [&](int64_t at, int64_t lanes)
+                            INLINED { store(result + at, load(row + at, lanes) - largest - shift, lanes); });
+}
+
 void softmax_columns(const Columns &matrix, float *result) {
     const int64_t length = matrix.length, stride = matrix.stride;
     each_vector(matrix.columns, [&](int64_t at, int64_t lanes) {
@@ -132,18 +143,43 @@ void interpolate(const Sampling &sampling, const float *source, Range positions,
     for (int64_t position = positions.first; position < positions.end; ++position) {
         const float *weights = sampling.weights + position * taps;
         const int64_t *old = sampling.positions + position * taps;
-        if (inner == 1) {
-            float sum = 0;
-            for (int64_t tap = 0; tap < taps; ++tap) sum += source[old[tap]] * weights[tap];
-            result[position] = sum;
-            continue;
-        }
         each_vector(inner, [&](int64_t at, int64_t lanes) INLINED {
             Vec sum{};
             for (int64_t tap = 0; tap < taps; ++tap) sum += load(source + old[tap] * inner + at, lanes) * weights[tap];
             store(result + position * inner + at, sum, lanes);
         });
     }
+}
+
+// A vector of new positions mostly reads within two of old ones, from which a shuffle then picks.
+void interpolate_rows(const Sampling &sampling, const Columns &source, int64_t count, float *result) {
+    const int64_t taps = sampling.taps;
+    each_vector(count, [&](int64_t at, int64_t lanes) {
+        for (int64_t tap = 0; tap < taps; ++tap) {
+            const auto entry = [&](int64_t lane) { return (at + std::min(lane, lanes - 1)) * taps + tap; };
+            const int64_t first = sampling.positions[entry(0)], left = source.columns - first;
+            Ints picks;
+            Vec weights;
+            bool are_near = true;
+            for (int lane = 0; lane < kLanes; ++lane) {
+                const int64_t further = sampling.positions[entry(lane)] - first;
+                picks[lane] = int32_t(further), weights[lane] = sampling.weights[entry(lane)];
+                are_near &= is_within(further, 2 * kLanes);
+            }
+            for (int64_t row = 0; row < source.length; ++row) {
+                const float *const old = source.start + row * source.stride;
+                float *const to = result + row * count + at;
+                Vec picked = {};
+                if (are_near) {
+                    const Vec second = left > kLanes ? load(old + first + kLanes, left - kLanes) : Vec{};
+                    picked = __builtin_shuffle(load(old + first, left), second, picks);
+                }
+                for (int lane = 0; !are_near && lane < lanes; ++lane)
+                    picked[lane] = old[sampling.positions[entry(lane)]];
+                store(to, picked * weights + (tap ? load(to, lanes) : Vec{}), lanes);
+            }
+        }
+    });
 }
 
 Extremes find_extremes(const float *values, int64_t count) {
@@ -167,6 +203,8 @@ void add_along_axis(Kernels &kernels) {
     kernels.softmax_columns = softmax_columns;
     kernels.normalize_row = normalize_row;
     kernels.interpolate = interpolate;
+    kernels.interpolate_rows = interpolate_rows;
+    kernels.log_softmax_row = log_softmax_row;
     kernels.find_extremes = find_extremes;
 }
 

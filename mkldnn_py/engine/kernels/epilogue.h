@@ -59,6 +59,11 @@ struct Epilogue {
     Bounds outer;
     Type result_type = Type::kFloat;
     int result_zero = 0;
+
+    bool does_nothing() const {
+        const bool has_operands = std::max({scale.argument, shift.argument, residual.argument}) != kNoArgument;
+        return !has_operands && steps.empty() && outer.low == -kInfinity && outer.high == kInfinity;
+    }
 };
 
 // A part of a layer's result, which is a matrix with a row for each position and a column for each channel.

@@ -45,12 +45,32 @@ ALWAYS_INLINE Vec sigmoid(Vec x) {
     return x < kLeastExponent ? Vec{} : reciprocal(1 + power);
 }
 
+ALWAYS_INLINE Vec with_sign_of(Vec x, Vec size) { return Vec(Ints(size) | (Ints(x) ^ Ints(absolute(x)))); }
+
+ALWAYS_INLINE Vec square_root(Vec x) {
+    float lanes[kLanes];
+    store(lanes, x);
+#pragma omp simd
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = __builtin_sqrtf(lanes[lane]);
+    return load(lanes);
+}
+
+// From its series, about 0, an eighth of a turn or a quarter, whichever is nearest.
+ALWAYS_INLINE Vec arc_tangent(Vec x) {
+    const Vec size = absolute(x);
+    const Ints is_far = size > 2.4142135f, is_near = size < 0.41421356f;
+    const Vec t = (is_far ? splat(-1) : is_near ? size : size - 1) / (is_far ? size : is_near ? splat(1) : size + 1);
+    const Vec series =
+        polynomial(t * t, 1.f, -1.f / 3, 1.f / 5, -1.f / 7, 1.f / 9, -1.f / 11, 1.f / 13, -1.f / 15, 1.f / 17);
+    return with_sign_of(x, t * series + (is_far ? splat(1.57079633f) : is_near ? Vec{} : splat(0.785398163f)));
+}
+
 ALWAYS_INLINE Vec hyperbolic_tangent(Vec x) {
     const Vec size = at_most(absolute(x), splat(10));
     const Vec near_zero =
         polynomial(size * size, 1.f, -0.3333314880f, 0.1332599604f, -0.05305349827f, 0.01725805750f) * size;
-    const Vec result = size < 0.5f ? near_zero : 1 - 2 / (exponential(size + size) + 1);
-    return Vec(Ints(result) | (Ints(x) ^ Ints(absolute(x))));
+    const Vec result = size < 0.5f ? near_zero : 1 - 2 / (binary_exponential(size * (2 * kLog2E)) + 1);
+    return with_sign_of(x, result);
 }
 
 // exp(x) - 1, for x up to 0.
@@ -73,13 +93,23 @@ ALWAYS_INLINE Vec mish(Vec x) {
     return x * (n / (n + 2));
 }
 
-// x * Phi(x), from the logarithm of the normal distribution's tail. Beyond 6 that tail counts as 0.
+// The normal distribution's share beyond `size`, which is from 0 to 6.
+ALWAYS_INLINE Vec normal_tail(Vec size) {
+    return binary_exponential(polynomial(size, -0.9999997247f, -1.151119846f, -0.4590837596f, -5.287774410e-2f,
+                                         7.607421389e-3f, -5.369627970e-4f, -3.062170236e-5f, 9.099049764e-6f,
+                                         -5.143196243e-7f));
+}
+
+// x * Phi(x). Beyond 6 the tail counts as 0.
 ALWAYS_INLINE Vec gelu(Vec x) {
     const Vec size = at_most(absolute(x), splat(6));
-    const Vec log2_tail =
-        polynomial(size, -0.9999997247f, -1.151119846f, -0.4590837596f, -5.287774410e-2f, 7.607421389e-3f,
-                   -5.369627970e-4f, -3.062170236e-5f, 9.099049764e-6f, -5.143196243e-7f);
-    return at_least(x, Vec{}) - (size < 6.f ? size : Vec{}) * binary_exponential(log2_tail);
+    return at_least(x, Vec{}) - (size < 6.f ? size : Vec{}) * normal_tail(size);
+}
+
+ALWAYS_INLINE Vec error_function(Vec x) {
+    const Vec size = at_most(absolute(x), splat(4.24f));
+    const Vec series = polynomial(size * size, 1.f, -1.f / 3, 1.f / 10, -1.f / 42, 1.f / 216, -1.f / 1320, 1.f / 9360);
+    return with_sign_of(x, size < 0.6f ? 1.12837917f * size * series : 1 - 2 * normal_tail(size * 1.41421356f));
 }
 
 // The sine of x plus so many half turns: 0 or 0.5. Whole half turns are taken off in double precision.

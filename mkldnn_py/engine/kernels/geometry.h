@@ -12,6 +12,9 @@ struct Axis {
     int64_t origin(int64_t position) const { return position * stride - before; }
     int64_t span() const { return (kernel - 1) * dilation + 1; }
 
+    // The length of the source with all the padding that windows read.
+    int64_t padded() const { return std::max(before + size, (result - 1) * stride + span()); }
+
     // How many taps of a window lie before `end`.
     int64_t taps_before(int64_t position, int64_t end) const {
         const int64_t reach = std::max<int64_t>(end - origin(position), 0);

@@ -43,6 +43,7 @@ struct Sums {
     bool are_integers;
 };
 
+constexpr int kFlatSpare = 64;
 constexpr int kDepthwiseStrip = 7;  // positions whose sums stay in registers
 
 // Some channels of one line of a depthwise convolution. Its panels are of 16 groups.
@@ -165,14 +166,25 @@ struct Kernels {
     void (*depthwise_floats)(const DepthwiseLine &, const Output &);
     void (*depthwise_bytes)(const DepthwiseLine &, const Output &);
     WinogradKernels winograd2, winograd4;
-    // Adds up what falls on one line of a transposed convolution, from the products of each position and tap.
-    void (*add_overlaps)(const Geometry &, const float *products, const float *bias, int64_t line, float *sums);
+    // These add what falls on one line of a transposed convolution to its `sums`; operators/overlaps.cpp says from
+    // what.
+    using AddLine = void (*)(const Geometry &, const float *source, const float *weights, int64_t line, float *sums);
+    AddLine add_overlaps, add_planes, add_depthwise_taps;
+
+    // These need a dense source, and `scratch` for a padded line of it and kFlatSpare more.
+    using PoolFlat = void (*)(const Geometry &, bool counts_padding, const float *source, int64_t line, float *scratch,
+                              float *result);
+    PoolFlat max_pool_flat, average_pool_flat;
+    // One channel to one, with no stride along the line. The `sums` need kFlatSpare more too.
+    void (*filter_line)(const Geometry &, const float *source, const float *panel, float bias, int64_t line,
+                        float *scratch, float *sums);
 
     void (*max_pool)(const Geometry &, const float *source, int64_t line, float *result);
     void (*max_pool_bytes)(const Geometry &, const uint8_t *source, int64_t line, uint8_t *result);
     void (*average_pool)(const Geometry &, bool counts_padding, const float *source, int64_t line, float *result);
 
     void (*softmax_row)(const float *row, int64_t length, float *result);
+    void (*log_softmax_row)(const float *row, int64_t length, float *result);
     void (*softmax_columns)(const Columns &, float *result);
     // Without `centres` it is RMS normalization.
     void (*normalize_row)(const float *row, int64_t length, float epsilon, bool centres, const float *scale,
@@ -180,6 +192,8 @@ struct Kernels {
     void (*reduce_rows)(Statistic, const float *rows, int64_t count, int64_t length, float divisor, float *result);
     void (*reduce_columns)(Statistic, const Columns &, float divisor, float *result);
     void (*interpolate)(const Sampling &, const float *source, Range positions, float *result);
+    // The same along each of some rows, which become `count` long.
+    void (*interpolate_rows)(const Sampling &, const Columns &source, int64_t count, float *result);
 
     // Copies a matrix into panels, and fills the last with zeros.
     void (*pack)(const Matrix &, int64_t depth, int64_t columns, float *panels);

@@ -9,7 +9,8 @@ using i4 = int32_t;
 using i8 = int64_t;
 using u1 = uint8_t;
 using V2 = uint16_t;  // bfloat16
-using b1 = uint8_t;   // any byte but 0 is true
+enum f2 : uint16_t {};
+using b1 = uint8_t;  // any byte but 0 is true
 
 template <class T>
 T *at(char *array, int64_t offset = 0) {
@@ -26,8 +27,7 @@ void dense_row(Result *result, const T *a, const T *b, int64_t count) {
 template <class Function, class Result, class T>
 void binary_loop(char *const *arrays, const LoopAxis &along, const LoopAxis &rows, LoopParameters) {
     const int64_t to = along.strides[0], from_a = along.strides[1], from_b = along.strides[2], count = along.size;
-    constexpr bool kIsHot = std::is_same_v<Result, f4>;
-    const bool dense = kIsHot && to == sizeof(Result), dense_a = from_a == sizeof(T), dense_b = from_b == sizeof(T);
+    const bool dense = to == sizeof(Result), dense_a = from_a == sizeof(T), dense_b = from_b == sizeof(T);
     for (int64_t row = 0; row < rows.size; ++row) {
         char *result = arrays[0] + row * rows.strides[0];
         char *a = arrays[1] + row * rows.strides[1], *b = arrays[2] + row * rows.strides[2];
@@ -57,13 +57,28 @@ void unary_loop(char *const *arrays, const LoopAxis &along, const LoopAxis &rows
     }
 }
 
+template <int StepA, int StepB, class T>
+void dense_choices(T *result, const b1 *truths, const T *a, const T *b, int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+        const T first = a[i * StepA], second = b[i * StepB];
+        result[i] = truths[i] ? first : second;
+    }
+}
+
 template <class T>
 void where_loop(char *const *arrays, const LoopAxis &along, const LoopAxis &rows, LoopParameters) {
-    for (int64_t row = 0; row < rows.size; ++row)
-        for (int64_t i = 0; i < along.size; ++i) {
-            const auto item = [&](int k) { return arrays[k] + row * rows.strides[k] + i * along.strides[k]; };
-            *at<T>(item(0)) = *at<T>(*item(1) ? item(2) : item(3));
-        }
+    constexpr decltype(&dense_choices<0, 0, T>) kBySteps[2][2] = {{dense_choices<0, 0, T>, dense_choices<0, 1, T>},
+                                                                  {dense_choices<1, 0, T>, dense_choices<1, 1, T>}};
+    const int64_t *const steps = along.strides;
+    const auto is_plain = [&](int k) { return steps[k] == 0 || steps[k] == sizeof(T); };
+    const bool is_dense = steps[0] == sizeof(T) && steps[1] == 1 && is_plain(2) && is_plain(3) && along.size >= 8;
+    for (int64_t row = 0; row < rows.size; ++row) {
+        const auto item = [&](int k, int64_t i = 0) { return at<T>(arrays[k], row * rows.strides[k] + i * steps[k]); };
+        const b1 *const truths = at<b1>(arrays[1], row * rows.strides[1]);
+        if (is_dense) kBySteps[steps[2] != 0][steps[3] != 0](item(0), truths, item(2), item(3), along.size);
+        for (int64_t i = 0; !is_dense && i < along.size; ++i) *item(0, i) = *item(truths[i * steps[1]] ? 2 : 3, i);
+    }
 }
 
 template <class Function>
@@ -103,6 +118,16 @@ struct Convert {
     ALWAYS_INLINE void operator()(f4 *result, const u1 *x, int64_t lanes) const {
         store(result, (load(x, lanes) - zero) * scale, lanes);
     }
+    ALWAYS_INLINE void operator()(f2 *result, const f4 *x, int64_t lanes) const {
+        uint16_t halves[kLanes];
+        store_half_floats(halves, load(x, lanes));
+        std::memcpy(result, halves, sizeof *result * lanes);
+    }
+    ALWAYS_INLINE void operator()(f4 *result, const f2 *x, int64_t lanes) const {
+        uint16_t halves[kLanes] = {};
+        std::memcpy(halves, x, sizeof *x * lanes);
+        store(result, load_half_floats(halves), lanes);
+    }
     template <class Result, class T>
     ALWAYS_INLINE void operator()(Result *result, const T *x, int64_t lanes) const {
         store(result, load(x, lanes), lanes);
@@ -112,6 +137,13 @@ struct Convert {
 ALWAYS_INLINE Vec power(Vec x, float exponent) {
     for (int lane = 0; lane < kLanes; ++lane) x[lane] = std::pow(x[lane], exponent);
     return x;
+}
+
+// Doubles hold it exactly, unless the quotient is large.
+ALWAYS_INLINE float float_remainder(float a, float b) {
+    const double quotient = std::trunc(double(a) / b);
+    return std::abs(quotient) < 0x1p28 && std::abs(b) < kInfinity ? std::copysign(float(a - quotient * b), a)
+                                                                  : std::fmod(a, b);
 }
 
 // Integers are added and multiplied without their sign, where overflow is defined.
@@ -136,6 +168,7 @@ BINARY(Mul, wrapping(a) * wrapping(b));
 BINARY(Div, a / b);
 BINARY(Quotient, a / std::max<T>(b, 1));  // these two are for divisors that are known to be positive
 BINARY(Remainder, a % std::max<T>(b, 1) + (a % std::max<T>(b, 1) < 0 ? b : 0));
+BINARY(FloatRemainder, float_remainder(a, b));
 BINARY(Power, std::pow(a, b));
 BINARY(Min, (a < b) | (a != a) ? a : b);
 BINARY(Max, (a > b) | (a != a) ? a : b);
@@ -146,9 +179,9 @@ BINARY(GreaterOrEqual, a >= b);
 BINARY(Greater, a > b);
 BINARY(LessOrEqual, a <= b);
 BINARY(Less, a < b);
-BINARY(And, a && b);
-BINARY(Or, a || b);
-BINARY(Xor, !a != !b);
+BINARY(And, (a != 0) & (b != 0));
+BINARY(Or, (a | b) != 0);
+BINARY(Xor, (a == 0) ^ (b == 0));
 
 UNARY(Same, x);
 UNARY(ToInt32, std::abs(x) < 0x1p31f ? int32_t(x) : INT32_MIN);
@@ -157,12 +190,13 @@ UNARY(Absolute, x < 0 ? -wrapping(x) : wrapping(x));
 UNARY(IsTrue, x != 0);
 UNARY(Not, !x);
 UNARY(Negate, -wrapping(x));
+UNARY(Count, int32_t(std::min<T>(x, 1)));
+UNARY(IsInf, std::abs(x) == kInfinity);
 UNARY(IsNaN, x != x);
 UNARY(Reciprocal, 1 / x);
 UNARY(Root, std::sqrt(x));
 UNARY(Log, std::log(x));
 UNARY(Log1p, std::log1p(x));
-UNARY(Erf, std::erf(x));
 UNARY(Floor, std::floor(x));
 UNARY(Round, std::nearbyint(x));
 UNARY(Ceil, std::ceil(x));
@@ -175,6 +209,12 @@ ACTIVATION(Linear, alpha * x + beta);
 ACTIVATION(Exp, exponential(x));
 ACTIVATION(Sin, sine(x, 0));
 ACTIVATION(Cos, sine(x, 0.5));
+ACTIVATION(Atan, arc_tangent(x));
+ACTIVATION(Asin, arc_tangent(x / square_root((1 - x) * (1 + x))));
+ACTIVATION(Acos, 2 * arc_tangent(square_root((1 - x) / (1 + x))));
+ACTIVATION(Erf, error_function(x));
+ACTIVATION(Softsign, x / (1 + absolute(x)));
+ACTIVATION(Thresholded, x <= alpha ? Vec{} : x);
 ACTIVATION(Sigmoid, sigmoid(x));
 ACTIVATION(Tanh, hyperbolic_tangent(x));
 ACTIVATION(Swish, x * sigmoid(alpha * x));
@@ -214,17 +254,17 @@ constexpr Row kLoops[] = {
     COMPARISON("le", LessOrEqual), COMPARISON("lt", Less),
     OF_TWO("and", And, b1, b1), OF_TWO("or", Or, b1, b1), OF_TWO("xor", Xor, b1, b1), OF_ONE("not", Not, b1, b1),
     WHERE(f4), WHERE(i8), WHERE(i4), WHERE(b1),
-    CASTS_FROM(i8, Same), CASTS_FROM(i4, Same), CASTS_FROM(u1, Same), CASTS_FROM(b1, IsTrue),
+    CASTS_FROM(i8, Same), CASTS_FROM(i4, Same), CASTS_FROM(u1, Same), CASTS_FROM(b1, Count),
     CONVERT("quantize", u1, f4), CONVERT("dequantize", f4, u1), CONVERT("cast", V2, f4), CONVERT("cast", f4, V2),
-#ifdef __FLT16_MAX__
-    {"cast f2 f4", unary_loop<Same, _Float16, f4>}, {"cast f4 f2", unary_loop<Same, f4, _Float16>},
-#endif
+    CONVERT("cast", f2, f4), CONVERT("cast", f4, f2), OF_ONE("cast", ToInt32, u1, f4), OF_ONE("isinf", IsInf, b1, f4),
     OF_ONE("cast", IsTrue, b1, f4), OF_ONE("isnan", IsNaN, b1, f4),
     OF_ONE("cast", ToInt32, i4, f4), OF_ONE("cast", ToInt64, i8, f4),
     OF_TWO("quotient", Quotient, i8, i8), OF_TWO("remainder", Remainder, i8, i8),
     OF_ONE("neg", Negate, f4, f4), OF_ONE("neg", Negate, i8, i8), OF_ONE("abs", Absolute, i8, i8),
     OF_ONE("reciprocal", Reciprocal, f4, f4),
-    OF_ONE("erf", Erf, f4, f4), APPLY("sin", Sin), APPLY("cos", Cos),
+    APPLY("erf", Erf), APPLY("sin", Sin), APPLY("cos", Cos), APPLY("atan", Atan), APPLY("asin", Asin),
+    APPLY("acos", Acos), APPLY("softsign", Softsign), APPLY("thresholded", Thresholded),
+    OF_TWO("fmod", FloatRemainder, f4, f4),
     OF_ONE("floor", Floor, f4, f4), OF_ONE("ceil", Ceil, f4, f4), OF_ONE("log1p", Log1p, f4, f4),
     // These have their names in values/activations.py.
     APPLY("relu", Relu), APPLY("clip", Clip), APPLY("abs", Abs), APPLY("square", Square), APPLY("linear", Linear),

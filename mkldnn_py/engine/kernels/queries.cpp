@@ -7,7 +7,7 @@
 BEGIN_KERNELS
 namespace {
 
-constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kRowsAhead = 8, kLongestFetched = 256;
 constexpr int kQueries = 3, kVectors = 4;  // whose weighted sums stay in registers
 
 ALWAYS_INLINE void fetch_row(const RowsInPlace &rows, int64_t row) {
@@ -38,7 +38,8 @@ void dot_rows(const RowsInPlace &keys, const float *const *queries, int64_t coun
         UNROLLED for (int k = 0; k < kLanes; ++k) rows[k] =
             keys.start + std::min(first + k, keys.count - 1) * keys.stride;
         for (int64_t query = 0; query < count; ++query) {
-            for (int64_t k = query; k < kLanes; k += count) fetch_row(keys, first + kRowsAhead + k);
+            for (int64_t k = query; k < kLanes && keys.length <= kLongestFetched; k += count)
+                fetch_row(keys, first + kRowsAhead + k);
             Vec sums[kLanes] = {};
             each_vector(keys.length, [&](int64_t at, int64_t lanes) INLINED {
                 const Vec part = load(queries[query] + at, lanes);

@@ -5,8 +5,9 @@ namespace engine::ISA {
 void fill(Kernels &kernels) {
     kernels.tile_rows = kTileRows;
     kernels.tile_columns = kTileColumns;
-    for (const auto add : {add_along_axis, add_blocked, add_depthwise, add_finish, add_loops, add_matrices,
-                           add_narrow_tiles, add_queries, add_tiles, add_transposes, add_windows, add_winograd}) {
+    for (const auto add :
+         {add_along_axis, add_blocked, add_depthwise, add_finish, add_loops, add_matrices, add_narrow_tiles,
+          add_queries, add_thin, add_tiles, add_transposes, add_windows, add_winograd}) {
         add(kernels);
     }
 }

@@ -8,7 +8,8 @@ BEGIN_KERNELS
 // Each file enters its kernels in the table.
 void add_along_axis(Kernels &), add_blocked(Kernels &), add_depthwise(Kernels &), add_finish(Kernels &),
     add_loops(Kernels &), add_matrices(Kernels &), add_narrow_tiles(Kernels &), add_queries(Kernels &),
-    add_tiles(Kernels &), add_transposes(Kernels &), add_windows(Kernels &), add_winograd(Kernels &);
+    add_thin(Kernels &), add_tiles(Kernels &), add_transposes(Kernels &), add_windows(Kernels &),
+    add_winograd(Kernels &);
 
 constexpr int kVectorsPerPanel = kPanel / kLanes;
 

@@ -1,5 +1,5 @@
 // One line of a pooling, or of the overlaps of a transposed convolution.
-#include "vector.h"
+#include "contributions.h"
 
 BEGIN_KERNELS
 namespace {
@@ -82,17 +82,6 @@ void max_pool_bytes(const Geometry &given, const uint8_t *source, int64_t line, 
     }
 }
 
-// Calls visit(position, tap) for each position of the source and each tap that reach `result` along an axis.
-template <class Visit>
-ALWAYS_INLINE void each_contribution(const Axis &axis, int64_t result, Visit visit) {
-    const int64_t reach = result + axis.before;
-    for (int64_t position = std::min(reach / axis.stride, axis.size - 1); position >= 0; --position) {
-        const int64_t distance = reach - position * axis.stride;
-        if (distance >= axis.span()) return;
-        if (distance % axis.dilation == 0) visit(position, distance / axis.dilation);
-    }
-}
-
 // Adds what one line of the kernel makes of one line of the source.
 void add_line_of_products(const Geometry &geometry, const float *products, float *sums) {
     const Axis width = geometry.width;
@@ -112,20 +101,10 @@ void add_line_of_products(const Geometry &geometry, const float *products, float
     }
 }
 
-void add_overlaps(const Geometry &geometry, const float *products, const float *bias, int64_t line, float *sums) {
-    const int64_t channels = geometry.channels();
-    for (int64_t x = 0; x < geometry.width.result; ++x) {
-        each_vector(channels, [&](int64_t at, int64_t lanes) INLINED {
-            store(sums + x * channels + at, bias ? load(bias + at, lanes) : Vec{}, lanes);
-        });
-    }
-    const Position start = geometry.result_grid().at(line * geometry.width.result);
-    const int64_t line_of_taps = geometry.width.kernel * round_up(geometry.outputs, kPanel);
-    each_contribution(geometry.depth, start.z, [&](int64_t z, int64_t d) {
-        each_contribution(geometry.height, start.y, [&](int64_t y, int64_t h) {
-            const int64_t first = geometry.source_grid().index_of({start.sample, z, y, 0}) * geometry.source_stride;
-            add_line_of_products(geometry, products + first + (d * geometry.height.kernel + h) * line_of_taps, sums);
-        });
+void add_overlaps(const Geometry &geometry, const float *products, const float *, int64_t line, float *sums) {
+    each_line_of_taps(geometry, line, [&](Position from, int64_t first_tap) {
+        const int64_t first = geometry.source_grid().index_of(from) * geometry.source_stride;
+        add_line_of_products(geometry, products + first + first_tap * round_up(geometry.outputs, kPanel), sums);
     });
 }
 

@@ -141,30 +141,81 @@ private:
     int64_t count_;
 };
 
-// The cumulative sum of int64.
-class RunningSum final : public AlongAxis {
+class LogSoftmax final : public AlongAxis {
 public:
     using AlongAxis::AlongAxis;
 
     void resize(Sizes &sizes, Needs &needs) override {
-        read_source(sizes, needs, 8);
+        read_source(sizes, needs);
+        require(inner_ == 1, "rows");
         needs.writes(bytes_);
-        needs.add_ranges(outer_, double(bytes_));
+        needs.add_ranges(outer_, 4.0 * bytes_);
     }
 
     void run(Task &task) const override {
-        const int64_t size = length_ * inner_;
-        each_slab(task, 1, [&](int64_t slab, Range) {
-            const uint64_t *source = task.argument<uint64_t>(0) + slab * size;
-            uint64_t *result = task.argument<uint64_t>(1) + slab * size;
-            for (int64_t at = 0; at < size; ++at) result[at] = source[at] + (at < inner_ ? 0 : result[at - inner_]);
+        each_slab(task, 1, [&](int64_t row, Range) {
+            kernels_.log_softmax_row(task.argument(0) + row * length_, length_, task.argument(1) + row * length_);
         });
     }
 };
 
+// A cumulative sum, whose totals are kept as `Total`.
+template <class T, class Total>
+class RunningSum final : public AlongAxis {
+public:
+    RunningSum(const Kernels &kernels, Settings &settings)
+        : AlongAxis(kernels, settings), is_exclusive_(settings.flag()), is_reversed_(settings.flag()) {}
+
+    void resize(Sizes &sizes, Needs &needs) override {
+        read_source(sizes, needs, sizeof(T));
+        needs.writes(bytes_);
+        needs.add_ranges(outer_ * divide_up(inner_, kColumns), double(bytes_));
+    }
+
+    void run(Task &task) const override {
+        const int64_t step = is_reversed_ ? -inner_ : inner_, length = length_ - is_exclusive_;
+        each_slab(task, divide_up(inner_, kColumns), [&](int64_t slab, Range parts) {
+            for (int64_t first = parts.first * kColumns; first < parts.end * kColumns; first += kColumns) {
+                const int64_t start = (slab * length_ + (is_reversed_ ? length_ - 1 : 0)) * inner_ + first;
+                const int64_t count = std::min(kColumns, inner_ - first);
+                if (is_exclusive_) std::fill_n(task.argument<T>(1) + start, count, T());
+                if (length)
+                    add_up(task.argument<T>(0) + start, task.argument<T>(1) + start + is_exclusive_ * step, length,
+                           step, count);
+            }
+        });
+    }
+
+private:
+    static constexpr int64_t kColumns = 1024;
+
+    static void add_up(const T *source, T *result, int64_t length, int64_t step, int64_t count) {
+        if (count < 4) {
+            for (int64_t column = 0; column < count; ++column) {
+                Total total = 0;
+                for (int64_t k = 0; k < length; ++k) result[k * step + column] = T(total += source[k * step + column]);
+            }
+            return;
+        }
+        Total totals[kColumns];
+        std::fill_n(totals, count, Total());
+        for (int64_t k = 0; k < length; ++k) {
+#pragma omp simd
+            for (int64_t at = 0; at < count; ++at) result[k * step + at] = T(totals[at] += source[k * step + at]);
+        }
+    }
+
+    const bool is_exclusive_, is_reversed_;
+};
+
 const Registration registrations[] = {
-    {"softmax", make<Softmax>}, {"normalize", make<Normalize>},    {"reduce", make<Reduce>},
-    {"gather", make<Gather>},   {"running sum", make<RunningSum>},
+    {"softmax", make<Softmax>},
+    {"log softmax", make<LogSoftmax>},
+    {"normalize", make<Normalize>},
+    {"reduce", make<Reduce>},
+    {"gather", make<Gather>},
+    {"running sum of int64", make<RunningSum<uint64_t, uint64_t>>},
+    {"running sum of float32", make<RunningSum<float, double>>},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Operators that go through their result line by line: depthwise convolutions, overlaps, pooling, and steps alone.
+// Operators that go through their result line by line: depthwise convolutions, pooling, and steps alone.
 #include "layer.h"
 
 namespace engine {
@@ -78,40 +78,6 @@ private:
     int64_t sums_at_;
 };
 
-// The second half of a transposed convolution. Its source holds what each tap makes of each position, as
-// (positions, groups, taps, outputs in whole panels).
-class Overlaps final : public Layer {
-public:
-    Overlaps(const Kernels &kernels, Settings &settings) : Layer(kernels, settings) {}
-
-    void resize(Sizes &sizes, Needs &needs) override {
-        const Geometry &geometry = geometry_ = read_geometry(sizes);
-        require(geometry.inputs == product({geometry.taps(), round_up(geometry.outputs, kPanel)}),
-                "whole panels for each tap");
-        needs.reads(source_bytes(geometry, 4));
-        needs.reads(0);
-        declare_output(needs);
-        sums_at_ = needs.own(product({4, geometry.width.result, geometry.channels()}));
-        needs.add_items(geometry.lines(), 8.0 * geometry.rows() * geometry.channels());
-    }
-
-    void run(Task &task) const override {
-        const int64_t width = geometry_.width.result, channels = geometry_.channels();
-        const int64_t at_once = divide_up(2048, channels);
-        float *const sums = task.own(sums_at_);
-        for (int64_t line; task.take(line);) {
-            kernels_.add_overlaps(geometry_, task.argument(kSource), bias_of(task), line, sums);
-            for (int64_t x = 0; x < width; x += at_once) {
-                const Block block{line * width + x, std::min(at_once, width - x), 0, channels};
-                kernels_.finish(output_of(task), {sums + x * channels, channels, false}, block);
-            }
-        }
-    }
-
-private:
-    int64_t sums_at_;
-};
-
 // An epilogue with no layer before it: several steps in one pass over memory. The result may be the source.
 class Steps final : public Layer {
 public:
@@ -149,11 +115,22 @@ public:
         require_single_channels(geometry_);
         needs.reads(source_bytes(geometry_, itemsize));
         needs.writes(result_bytes(geometry_, itemsize));
-        lines_.cut(geometry_, double(source_bytes(geometry_, 4)), needs);
+        const Axis &width = geometry_.width;
+        const bool is_thin = geometry_.groups < 8 && width.stride <= 4;
+        const bool overlaps = width.stride == 1 && std::min(width.kernel, geometry_.height.kernel) >= 4;
+        is_flat_ = itemsize == 4 && geometry_.source_stride == geometry_.groups && (is_thin || overlaps);
+        if (!is_flat_) return lines_.cut(geometry_, double(source_bytes(geometry_, 4)), needs);
+        scratch_at_ = needs.own(4 * (product({width.padded(), geometry_.groups}) + kFlatSpare));
+        needs.add_items(geometry_.lines(), double(source_bytes(geometry_, 4)));
     }
 
     void run(Task &task) const override {
         Geometry part = geometry_;
+        for (int64_t line; is_flat_ && task.take(line);) {
+            float *const result = task.argument(1) + line * part.width.result * part.result_stride;
+            (kind_ == kMax ? kernels_.max_pool_flat : kernels_.average_pool_flat)(
+                part, kind_ == kMeanWithPadding, task.argument(0), line, task.own(scratch_at_), result);
+        }
         for (int64_t index; task.take(index);) {
             const auto [line, channels] = lines_.at(index);
             const int64_t from = channels.first, to = from + line * part.width.result * part.result_stride;
@@ -176,12 +153,13 @@ private:
     const Kind kind_;
     Geometry geometry_;
     Lines lines_;
+    bool is_flat_;
+    int64_t scratch_at_;
 };
 
 const Registration registrations[] = {
     {"depthwise", make<Depthwise<false>>},
     {"depthwise of bytes", make<Depthwise<true>>},
-    {"overlaps", make<Overlaps>},
     {"steps", make<Steps>},
     {"pool", make<Pool>},
 };

@@ -145,7 +145,7 @@ private:
     int threads_ = 1;
 };
 
-enum class Failure { kNone, kIndexOutOfRange, kOutOfMemory, kKernelFailed, kQuantizedNan };
+enum class Failure { kNone, kIndexOutOfRange, kOutOfMemory, kKernelFailed, kQuantizedNan, kRankedNan };
 
 // One thread's part in one phase.
 struct Task {

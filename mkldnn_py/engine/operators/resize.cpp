@@ -30,7 +30,7 @@ public:
         positions_at_ = needs.shared(product({count_, taps_, 8}));
         weights_at_ = needs.shared(product({count_, taps_, 4}));
         needs.add_ranges(count_, 32.0 * count_ * taps_);
-        needs.add_ranges(outer_ * count_, double(bytes));
+        needs.add_ranges(inner_ == 1 ? divide_up(outer_, kRowsAtOnce) : outer_ * count_, double(bytes));
     }
 
     void run(Task &task) const override {
@@ -40,6 +40,14 @@ public:
             for (int64_t at = range.first; at < range.end; ++at)
                 list_taps(at, positions + at * taps_, weights + at * taps_);
         }
+        for (Range blocks; inner_ == 1 && task.take(blocks);) {
+            for (int64_t row = blocks.first * kRowsAtOnce; row < blocks.end * kRowsAtOnce; row += kRowsAtOnce) {
+                const Columns rows{task.argument(0) + row * length_, std::min(kRowsAtOnce, outer_ - row), length_,
+                                   length_};
+                kernels_.interpolate_rows({positions, weights, taps_, 1}, rows, count_,
+                                          task.argument(1) + row * count_);
+            }
+        }
         each_slab(task, count_, [&](int64_t slab, Range part) {
             kernels_.interpolate({positions, weights, taps_, inner_}, task.argument(0) + slab * length_ * inner_, part,
                                  task.argument(1) + slab * count_ * inner_);
@@ -47,6 +55,8 @@ public:
     }
 
 private:
+    static constexpr int64_t kRowsAtOnce = 24;
+
     enum Mode { kLinear, kCubic, kPreferFloor, kPreferCeil, kFloor, kCeil };
     enum Coordinates { kHalfPixel, kPytorch, kSymmetric, kAsymmetric, kTensorflow, kAlignCorners };
 

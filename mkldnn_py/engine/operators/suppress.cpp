@@ -1,38 +1,48 @@
-// The greedy part of non-maximum suppression, on boxes that are in the order of their scores.
+// Non-maximum suppression. It takes the corners, the scores, and room for the int64 positions that each class keeps.
 #include "operator.h"
+#include "ranking.h"
 
 namespace engine {
 namespace {
 
 class Suppress final : public Operator {
 public:
-    Suppress(const Kernels &, Settings &settings) : overlap_(settings.number()) {}
+    Suppress(const Kernels &, Settings &settings)
+        : overlap_(settings.number()), has_threshold_(settings.flag()), threshold_(settings.number()) {}
 
     void resize(Sizes &sizes, Needs &needs) override {
-        count_ = sizes.next();
-        most_ = std::min(sizes.next(), count_);
-        needs.reads(count_ * sizeof(Box));
-        needs.reads(count_ * 8);
-        needs.writes(count_);
+        const int64_t batch = sizes.next();
+        classes_ = sizes.next();
+        count_ = sizes.next(1, kMostRanked);
+        most_ = sizes.next(1, count_);
+        needs.reads(product({batch, count_, sizeof(Box)}));
+        needs.reads(product({batch, classes_, count_, 4}));
+        needs.writes(product({batch, classes_, most_, 8}));
         kept_at_ = needs.own(kParts * most_ * 4);
-        needs.add_items(1, 0);
+        keys_at_ = needs.own(8 * count_);
+        needs.add_items(batch * classes_, 16.0 * batch * classes_ * count_);
     }
 
+    // The boxes come off a heap, as few of them are usually needed.
     void run(Task &task) const override {
-        const Box *const boxes = task.argument<Box>(0);
-        const int64_t *const groups = task.argument<int64_t>(1);
         float *const kept = task.own(kept_at_);
+        uint64_t *const keys = task.own<uint64_t>(keys_at_);
         for (int64_t item; task.take(item);) {
-            for (int64_t index = 0, count = 0; index < count_; ++index) {
-                if (index && groups[index] != groups[index - 1]) count = 0;
-                const Box box = boxes[index];
-                const bool is_kept = count < most_ && !overlaps(box, kept, count);
-                task.argument<uint8_t>(2)[index] = is_kept;
-                if (!is_kept) continue;
+            const float *const scores = task.argument(1) + item * count_;
+            int64_t *const positions = task.argument<int64_t>(2) + item * most_;
+            int64_t left = 0, count = 0;
+            for (int64_t k = 0; k < count_; ++k) {
+                if (!has_threshold_ || scores[k] > threshold_) keys[left++] = ~rank_key(scores[k], k);
+            }
+            for (std::make_heap(keys, keys + left); left && count < most_; std::pop_heap(keys, keys + left--)) {
+                const int64_t position = uint32_t(~*keys);
+                const Box box = task.argument<Box>(0)[item / classes_ * count_ + position];
+                if (overlaps(box, kept, count)) continue;
                 const float parts[kParts] = {box.top, box.left, box.bottom, box.right, box.area()};
                 for (int part = 0; part < kParts; ++part) kept[part * most_ + count] = parts[part];
-                ++count;
+                positions[count++] = position;
             }
+            std::fill(positions + count, positions + most_, -1);
         }
     }
 
@@ -65,7 +75,9 @@ private:
     }
 
     const float overlap_;
-    int64_t count_, most_, kept_at_;
+    const bool has_threshold_;
+    const float threshold_;
+    int64_t classes_, count_, most_, kept_at_, keys_at_;
 };
 
 const Registration suppress("suppress", make<Suppress>);

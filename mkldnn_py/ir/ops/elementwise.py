@@ -24,6 +24,8 @@ from mkldnn_py.values.dtypes import Array
 from mkldnn_py.values.post_op import PostOp
 from mkldnn_py.values.special import erf, sigmoid
 
+SELU_ALPHA, SELU_GAMMA = 1.6732631921768188, 1.0507010221481323
+
 
 def _broadcast_form(*inputs: Formed, **attributes: Any) -> Form:
     return Form(broadcast(*[x.shape for x in inputs]), common_type(*inputs))
@@ -106,7 +108,7 @@ def _activation_form(x: Formed, *, function: str, alpha: float = 0.0, beta: floa
     return same_form(x)
 
 
-def _selu(x: Array, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Array:
+def _selu(x: Array, *, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> Array:
     return gamma * _activation(x, function="elu", alpha=alpha)
 
 

@@ -35,13 +35,13 @@ def _without(shape: Shape, axes: Shape, keepdims: int) -> list[int]:
     return [1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes]
 
 
-def _reduction(function: Callable[[Array, Shape], Any]) -> Operation:
+def _reduction(function: Callable[[Array, Shape], Any], widens: bool = True) -> Operation:
     def form(x: Formed, axes: Known | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Form:
         return Form(_without(x.shape, reduced_axes(x.ndim, axes, noop_with_empty_axes), keepdims), x.dtype)
 
     def meaning(x: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
         chosen = reduced_axes(x.ndim, axes, noop_with_empty_axes)
-        result = function(x.astype(np.float64) if is_float(x.dtype) else x, chosen)
+        result = function(x.astype(np.float64) if widens and is_float(x.dtype) else x, chosen)
         return np.reshape(result, _without(x.shape, chosen, keepdims))
 
     return Operation(meaning, form, (1,))
@@ -143,7 +143,7 @@ def _over_rows(function: Callable[[Array, int], Any]) -> Operation:
 
 OPS: dict[str, Operation] = {
     "ReduceSum": _reduction(np.sum),
-    "ReduceProd": _reduction(np.prod),
+    "ReduceProd": _reduction(lambda x, axes: x.prod(axes, np.float64 if is_float(x.dtype) else None), False),
     "ReduceMean": _reduction(lambda x, axes: x.sum(axes) / np.float64(math.prod(x.shape[axis] for axis in axes))),
     "ReduceMax": _reduction(lambda x, axes: x.max(axes, initial=extremes(x.dtype)[0])),
     "ReduceMin": _reduction(lambda x, axes: x.min(axes, initial=extremes(x.dtype)[1])),

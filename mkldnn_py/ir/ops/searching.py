@@ -44,14 +44,14 @@ def _suppress(
     limit = 0 if most is None else min(int(most.item()), scores.shape[2])
     share = 0.0 if overlap is None else float(overlap.item())
     require(0 <= share <= 1, "an iou_threshold from 0 to 1")
-    found = np.argwhere(np.ones(scores.shape, bool) if threshold is None else scores > threshold.item())
-    if limit <= 0 or not len(found):
+    if limit <= 0 or not scores.size:
         return np.zeros((0, 3), INT64)
-    groups = found[:, 0] * scores.shape[1] + found[:, 1]
-    found = found[np.lexsort((-scores[tuple(found.T)], groups))]
-    corners, is_kept = _corners(boxes, center_point_box)[found[:, 0], found[:, 2]], np.empty(len(found), bool)
-    alone(calls.suppress(len(found), limit, share), 3).execute(np.ascontiguousarray(corners), groups, is_kept)
-    return found[is_kept]
+    call = calls.suppress(scores.shape, limit, share, None if threshold is None else float(threshold.item()))
+    kept = np.empty((*scores.shape[:2], limit), INT64)
+    alone(call, 3).execute(*map(np.ascontiguousarray, (_corners(boxes, center_point_box), scores)), kept)
+    found = np.argwhere(kept >= 0)
+    found[:, 2] = kept[kept >= 0]
+    return found
 
 
 OPS: dict[str, Operation] = {
