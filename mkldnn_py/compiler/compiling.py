@@ -293,7 +293,9 @@ def _nominal_forms(blueprint: Blueprint) -> dict[str, Formed] | None:
     for side in _NOMINAL_SIDES:
         inputs = {}
         for port in blueprint.inputs:
-            shape = [size if isinstance(size, int) else side if axis else 1 for axis, size in enumerate(port.shape or ())]
+            shape = [
+                size if isinstance(size, int) else side if axis else 1 for axis, size in enumerate(port.shape or ())
+            ]
             inputs[port.name] = Form(blueprint.expected.get(port.name, shape), port.dtype)
         with contextlib.suppress(*MISTAKES):
             return tracing.forms_for(blueprint, inputs)

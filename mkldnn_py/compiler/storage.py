@@ -14,7 +14,7 @@ from mkldnn_py.values.dtypes import Array, numpy_dtype
 
 _LEAST = 1 << 12  # elements; a smaller weight stays in the cache anyway
 _CHUNK = 1 << 16
-_TINY = 2.0**-63  # a layer with such weights needs its guard against subnormals, which reads float32
+TINY = 2.0**-63  # a layer with such weights needs its guard against subnormals, which reads float32
 
 
 def _takes_halves(node: Node, constants: dict[str, Any]) -> bool:
@@ -31,7 +31,7 @@ def _is_exact_in(values: Array, dtype: np.dtype[Any]) -> bool:
         with np.errstate(over="ignore"):
             if (
                 not np.array_equal(chunk.astype(dtype).astype(F32), chunk)
-                or ((np.abs(chunk) < _TINY) & (chunk != 0)).any()
+                or ((np.abs(chunk) < TINY) & (chunk != 0)).any()
             ):
                 return False
     return True

@@ -18,6 +18,8 @@ from mkldnn_py.values.post_op import PostOp
 from mkldnn_py.values.sizes import larger, same
 from mkldnn_py.values.views import View, dense
 
+CHAINED: tuple[str, ...] = ("depthwise", "depthwise of bytes", "convolution", "narrow convolution")
+CHAINED += ("convolution from bfloat16", "convolution from float16")
 _FEW_CHANNELS = 12
 _MOST_FILTERED = 1024  # taps, which are added up in floats
 
@@ -140,6 +142,13 @@ def _add_planes(builder: Builder, sizes: LayerSizes, label: str, places: Any, re
 def winograd(sizes: LayerSizes, has_bias: bool, post_ops: tuple[PostOp, ...]) -> Call:
     """A 3x3 convolution whose weights lie in `layouts.winograd_layout`. The axes give their side as the kernel."""
     return Call("winograd", _settings(has_bias, post_ops), sizes.flat(), f"panels:winograd{sizes.axes[0].kernel - 2}")
+
+
+def chain(layers: Sequence[Call]) -> Call:
+    """Layers that are `CHAINED`, as operators/chain.cpp says. It takes the arguments of them all."""
+    settings = [x for call in layers for x in (call.operator, len(call.settings), len(call.sizes), *call.settings)]
+    sizes = tuple(size for call in layers for size in call.sizes)
+    return Call("chain", settings, sizes, " + ".join(call.label for call in layers))
 
 
 def steps(rows: int, channels: int, pitches: Shape, post_ops: tuple[PostOp, ...]) -> Call:

@@ -11,7 +11,7 @@ foreach name : [
 endforeach
 operators = []
 foreach name : [
-  'along_axis', 'attention', 'blocked', 'blocks', 'convolution', 'copy', 'elementwise', 'grid_sample', 'indexed',
+  'along_axis', 'attention', 'blocked', 'blocks', 'chain', 'convolution', 'copy', 'elementwise', 'grid_sample', 'indexed',
   'layer', 'lines', 'matmul', 'narrow_convolution', 'numbers', 'overlaps', 'recur', 'resize', 'rotate', 'subnormals',
   'suppress', 'table_rows', 'top', 'walk', 'winograd',
 ]

@@ -319,7 +319,9 @@ def along_an_axis(t):
     close(t.run(calls.reduce(x.shape, statistic), x, np.zeros(y.shape, F32))[1], y, 1e-4)
     close(t.run(calls.softmax(x.shape), x, x)[1], np.exp(wide) / np.exp(wide).sum(1, keepdims=True))
     whole = (x * 100).astype(np.int64)
-    np.testing.assert_array_equal(t.run(calls.running_sum(x.shape, np.dtype(np.int64)), whole, whole)[1], whole.cumsum(1))
+    np.testing.assert_array_equal(
+        t.run(calls.running_sum(x.shape, np.dtype(np.int64)), whole, whole)[1], whole.cumsum(1)
+    )
     indices = t.rng.integers(-x.shape[1], x.shape[1], t.length())
     call, y = calls.gather((*x.shape[:2], 4 * x.shape[2]), len(indices)), x[:, indices].copy()
     np.testing.assert_array_equal(t.run(call, x, indices, np.zeros_like(y))[2], y)

@@ -128,7 +128,10 @@ def test_attention_is_one_product_and_one_kernel(rng, masking, length):
     weights = m.Softmax(scores, axis=3)
     weights = m.Where(m.IsNaN(weights), 0.0, weights) if masking == "guarded" else weights
     steps = m.check(m.Reshape(m.Transpose(m.MatMul(weights, v), perm=[0, 2, 1, 3]), [0, 0, 48]))[1]
-    assert [step.kernel for step in steps if step.op != "Where"] == ["panels:product", "attention"]
+    assert [step.kernel.removesuffix(":in place") for step in steps if step.op != "Where"] == [
+        "panels:product",
+        "attention",
+    ]
 
 
 def test_each_op_means_what_its_opset_says(rng):

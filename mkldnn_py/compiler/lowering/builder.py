@@ -36,6 +36,7 @@ class StepBuilder:
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self._rules = rules
         self.position = 0  # of the current node
+        self.is_chained = False  # whether it may start before the nodes before it have ended
         self.home: Located | None = None  # where its result is wanted, as a part of a concatenation
 
     def apply(self, op: str, *inputs: Located | None, **attributes: Any) -> Located:
@@ -176,6 +177,7 @@ class StepBuilder:
         """Tell whether the current node may write over `x`, while it still reads those others."""
         buffer = x.buffer
         is_spent = buffer.is_temporary and not buffer.is_shared and buffer.read_until <= self.position
+        is_spent = is_spent and not self.is_chained
         return is_spent and x.fills_buffer and all(other is None or other.buffer is not buffer for other in read)
 
     def overwritten(self, x: Located) -> Located:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from mkldnn_py.compiler import chains
 from mkldnn_py.compiler.concatenations import Home, plan_homes
 from mkldnn_py.compiler.lowering import RULES
 from mkldnn_py.compiler.lowering.builder import Input, StepBuilder
@@ -21,7 +22,11 @@ from mkldnn_py.values.views import CHANNELS_LAST, dense
 def lower(rewriter: Rewriter, inputs: Sequence[str], stored: Collection[str]) -> list[LoweredStep]:
     """Return a step for each node, and then for each result. The constants that are `stored` are used by name."""
     lowering = _Lowering(rewriter, inputs, stored)
-    steps = [lowering.node(position, node) for position, node in enumerate(rewriter.nodes)]
+    planned = chains.planned(rewriter)
+    chained = {position for chain in planned for position in chain}
+    steps = [lowering.node(position, node, position in chained) for position, node in enumerate(rewriter.nodes)]
+    for chain in reversed(planned):
+        steps[chain.start : chain.stop] = chains.joined(steps[chain.start : chain.stop])
     return steps + [lowering.result(name, slot) for slot, name in enumerate(rewriter.results, len(inputs))]
 
 
@@ -71,8 +76,9 @@ class _Lowering:
         whole, shape = self._wholes[home.whole], forms[name].shape
         return whole.seen_as(whole.view.window((0, home.first_channel, *[0] * len(shape[2:])), shape))
 
-    def node(self, position: int, node: Node) -> LoweredStep:
+    def node(self, position: int, node: Node, is_chained: bool) -> LoweredStep:
         builder, first = self._builder, node.outputs[0]
+        builder.is_chained = is_chained
         builder.position, builder.step = position, (step := LoweredStep(node))
         given = [self._input(node, k) for k in range(len(node.inputs))]
         wanted = node.outputs[: 1 + max(k for k, name in enumerate(node.outputs) if name and name in self._last_reads)]

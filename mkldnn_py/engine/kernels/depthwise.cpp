@@ -1,10 +1,10 @@
-// A depthwise convolution, with channels in the lanes and a strip of neighbouring positions in registers.
+// A depthwise convolution, with channels in the lanes. Registers hold a strip of positions, or a whole small kernel.
 #include "vector.h"
 
 BEGIN_KERNELS
 namespace {
 
-constexpr int kStrip = kDepthwiseStrip;
+constexpr int kStrip = 7;  // positions whose sums stay in registers
 
 // How a strip of floats reads its source, and where its sums start and go. Its channels count from the first of `job`.
 class FloatStrip {
@@ -19,9 +19,15 @@ public:
 
     ALWAYS_INLINE Vec read(const float *from, int64_t lanes) const { return load(from, lanes); }
 
+    static bool only_clamps(const Output &output) { return !output.epilogue.has_operands(); }
+    static Element padding(const DepthwiseLine &) { return 0; }
+
     ALWAYS_INLINE Vec start(int64_t channel, int64_t lanes) const {
-        UNROLLED for (int p = 0; p < kStrip; ++p) __builtin_prefetch(result_ + (kStrip + p) * stride_ + channel, 1);
         return bias_ ? load(bias_ + channel, lanes) : Vec{};
+    }
+
+    ALWAYS_INLINE void put_clamped(int64_t position, int64_t channel, int64_t lanes, Vec sum) const {
+        store(result_ + position * stride_ + channel, clamped(sum, epilogue_.low, epilogue_.high), lanes);
     }
 
     ALWAYS_INLINE void put(int position, int64_t channel, int64_t lanes, Vec sum) const {
@@ -49,7 +55,14 @@ public:
           sums_{job.sums, round_up(job.channels.size(), kPanel), output.epilogue.result_type == Type::kInteger} {}
 
     ALWAYS_INLINE Vec read(const uint8_t *from, int64_t lanes) const { return load(from, lanes) - zero_; }
+    static bool only_clamps(const Output &output) { return output.epilogue.result_type != Type::kInteger; }
+    static Element padding(const DepthwiseLine &job) { return Element(job.zero); }
+
     ALWAYS_INLINE Vec start(int64_t, int64_t) const { return Vec{}; }
+
+    ALWAYS_INLINE void put_clamped(int64_t position, int64_t channel, int64_t, Vec sum) const {
+        store(sums_.start + position * sums_.stride + channel, sum);
+    }
 
     ALWAYS_INLINE void put(int position, int64_t channel, int64_t, Vec sum) const {
         const Vec stored = sums_.are_integers ? Vec(__builtin_convertvector(sum, Ints)) : sum;
@@ -139,6 +152,55 @@ void convolve_strips(const DepthwiseLine &job, const Output &output) {
     }
 }
 
+// Slides a square kernel along a run of positions. Each column of the source is read once, for all sums that it is in.
+template <class Strip, int Kernel, int Stride>
+void slide(const DepthwiseLine &job, const Output &output) {
+    using Element = typename Strip::Element;
+    constexpr int kSums = (Kernel + Stride - 1) / Stride;
+    const SourceLines lines(job.geometry, job.line);
+    const Axis width = job.geometry.width;
+    Element padding[kLanes];
+    std::fill_n(padding, kLanes, Strip::padding(job));
+    const int64_t step = job.geometry.source_stride, run = even_part(width.result, kDepthwiseRun);
+    for (int64_t start = 0; start < width.result; start += run) {
+        const Block block{job.line * width.result + start, std::min(run, width.result - start), job.channels.first,
+                          job.channels.size()};
+        const Strip strip(job, output, block.row);
+        const int64_t first = width.origin(start + 1 - kSums) + Kernel - Stride;
+        each_vector(block.columns, [&](int64_t channel, int64_t lanes) INLINED {
+            const float *panel =
+                job.weights + (block.column + channel / kPanel * kPanel) * Kernel * Kernel + channel % kPanel;
+            uintptr_t places[Kernel];
+            int64_t steps[Kernel];
+            Vec weights[Kernel][Kernel], sums[kSums];
+            UNROLLED for (int h = 0; h < Kernel; ++h) {
+                const bool is_inside = h >= lines.high.first && h < lines.high.end;
+                const int64_t offset = (lines.offset(0, h) + first * step + block.column + channel) * sizeof(Element);
+                places[h] = is_inside ? uintptr_t(job.source) + offset : uintptr_t(padding);
+                steps[h] = is_inside ? step * sizeof(Element) : 0;
+                UNROLLED for (int w = 0; w < Kernel; ++w) weights[h][w] = load(panel + (h * Kernel + w) * kPanel);
+            }
+            const Vec bias = strip.start(channel, lanes);
+            UNROLLED for (Vec &sum : sums) sum = bias;
+            for (int64_t position = 1 - kSums, column = first; position < block.rows; ++position) {
+                UNROLLED for (int w = Kernel - Stride; w < Kernel; ++w, ++column) {
+                    if (is_within(column, width.size)) {
+                        UNROLLED for (int h = 0; h < Kernel; ++h) {
+                            const Vec value = strip.read(reinterpret_cast<const Element *>(places[h]), lanes);
+                            UNROLLED for (int k = 0; k * Stride <= w; ++k) sums[k] +=
+                                value * weights[h][w - k * Stride];
+                        }
+                    }
+                    UNROLLED for (int h = 0; h < Kernel; ++h) places[h] += steps[h];
+                }
+                if (position >= 0) strip.put_clamped(position, channel, lanes, sums[0]);
+                UNROLLED for (int k = 0; k < kSums; ++k) sums[k] = k + 1 < kSums ? sums[k + 1] : bias;
+            }
+        });
+        strip.end(job, output, block);
+    }
+}
+
 template <class Strip>
 void convolve_line(const DepthwiseLine &job, const Output &output) {
     assert(job.channels.first % kPanel == 0);
@@ -146,6 +208,14 @@ void convolve_line(const DepthwiseLine &job, const Output &output) {
     const auto has = [&](int kernel, int stride) {
         return width.kernel == kernel && width.stride == stride && width.dilation == 1;
     };
+    const Axis &depth = job.geometry.depth;
+    const bool is_flat = depth.kernel == 1 && !depth.before && depth.origin(depth.result - 1) < depth.size;
+    if (is_flat && job.geometry.height.kernel == width.kernel && Strip::only_clamps(output)) {
+        if (has(3, 1)) return slide<Strip, 3, 1>(job, output);
+        if (has(3, 2)) return slide<Strip, 3, 2>(job, output);
+        if (has(5, 1)) return slide<Strip, 5, 1>(job, output);
+        if (has(5, 2)) return slide<Strip, 5, 2>(job, output);
+    }
     if (has(3, 1)) return convolve_strips<Strip, 3, 1>(job, output);
     if (has(3, 2)) return convolve_strips<Strip, 3, 2>(job, output);
     if (has(5, 1)) return convolve_strips<Strip, 5, 1>(job, output);

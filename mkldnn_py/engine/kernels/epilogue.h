@@ -60,9 +60,9 @@ struct Epilogue {
     Type result_type = Type::kFloat;
     int result_zero = 0;
 
+    bool has_operands() const { return std::max({scale.argument, shift.argument, residual.argument}) != kNoArgument; }
     bool does_nothing() const {
-        const bool has_operands = std::max({scale.argument, shift.argument, residual.argument}) != kNoArgument;
-        return !has_operands && steps.empty() && outer.low == -kInfinity && outer.high == kInfinity;
+        return !has_operands() && steps.empty() && outer.low == -kInfinity && outer.high == kInfinity;
     }
 };
 

@@ -24,6 +24,10 @@ struct Axis {
     Range taps_inside(int64_t position) const { return {taps_before(position, 0), taps_before(position, size)}; }
 };
 
+inline bool keeps_positions(const Axis &axis) {
+    return axis.kernel == 1 && axis.size == axis.result && axis.stride == 1 && !axis.before;
+}
+
 // A place on a grid of three axes, which repeats for each sample.
 struct Position {
     int64_t sample, z, y, x;

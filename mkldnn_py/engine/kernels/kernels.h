@@ -44,7 +44,7 @@ struct Sums {
 };
 
 constexpr int kFlatSpare = 64;
-constexpr int kDepthwiseStrip = 7;  // positions whose sums stay in registers
+constexpr int kDepthwiseRun = 28;  // positions that are made at a time
 
 // Some channels of one line of a depthwise convolution. Its panels are of 16 groups.
 struct DepthwiseLine {
@@ -53,7 +53,7 @@ struct DepthwiseLine {
     const float *weights, *bias;
     int64_t line;
     Range channels;
-    // For bytes: their zero point, room for the sums of a strip, and the kernel that takes those further.
+    // For bytes: their zero point, room for the sums of a run, and the kernel that takes those further.
     float zero;
     float *sums;
     void (*finish)(const Output &, Sums, const Block &);
@@ -139,12 +139,15 @@ using Transpose = void (*)(const Transposition &, const char *source, char *targ
 struct AmxKernels;
 
 struct Kernels {
-    int tile_rows, tile_columns;
+    int lanes, tile_rows, tile_columns;
     bool has_vnni, has_bfloat;
     const AmxKernels *amx;  // or null
 
     void (*multiply)(const Tile &);
-    // The same, where `panels` hold 16 bits each.
+    // Makes so many full tiles, one below the other, at less cost for each. They start from one row, have whole
+    // vectors, and have neither a scale nor a shift.
+    void (*multiply_many)(const Tile &, int64_t count);
+    // The same as `multiply`, where `panels` hold 16 bits each.
     void (*multiply_widening)(const Tile &, Storage);
     // How many columns that takes for so many rows. One row takes more, or else its few sums would wait for each other.
     int columns_for(int64_t rows) const { return rows == 1 ? kMostTileColumns : tile_columns; }

@@ -3,6 +3,7 @@
 namespace engine::ISA {
 
 void fill(Kernels &kernels) {
+    kernels.lanes = kLanes;
     kernels.tile_rows = kTileRows;
     kernels.tile_columns = kTileColumns;
     for (const auto add :

@@ -74,6 +74,54 @@ void multiply(const Tile &tile) {
     multiply_by_size<true, Storage::kFloat>(tile);
 }
 
+template <int Vectors, bool HasResidual, bool Clamps>
+void multiply_many_sized(const Tile &given, int64_t count) {
+    constexpr int Rows = kTileRows;
+    static constexpr float kZeros[kTileColumns] = {};
+    const Tile tile = given;  // a copy, which the stores cannot alias
+    const float *const start = tile.start ? tile.start : kZeros, *const *pointers = tile.left;
+    const float *residual = tile.epilogue.residual;
+    float *result = tile.result;
+    uintptr_t ahead = tile.ahead;
+    for (; count; --count) {
+        Vec sums[Rows][Vectors];
+        EACH_SUM sums[row][v] = load(start + v * kLanes);
+        const float *weights = tile.panels;
+        for (int64_t segment = 0; segment < tile.segments; ++segment, pointers += kMostTileRows) {
+            const float *left[Rows];
+            UNROLLED for (int row = 0; row < Rows; ++row) left[row] = pointers[row] + tile.left_offset + tile.depth;
+            int64_t k = -tile.depth;
+            do {
+                Vec right[Vectors];
+                UNROLLED for (int v = 0; v < Vectors; ++v) right[v] =
+                    load(weights + v / kVectorsPerPanel * tile.panel_stride + v % kVectorsPerPanel * kLanes);
+                EACH_SUM sums[row][v] += left[row][k] * right[v];
+                weights += kPanel;
+            } while (++k);
+        }
+        for (const uintptr_t end = ahead + tile.ahead_step; ahead < end; ahead += kLineBytes)
+            __builtin_prefetch(reinterpret_cast<const void *>(ahead), 0, 2);
+        UNROLLED for (int row = 0; row < Rows; ++row, result += tile.result_stride) {
+            UNROLLED for (int v = 0; v < Vectors; ++v) {
+                const Vec sum = HasResidual ? sums[row][v] + load(residual + v * kLanes) : sums[row][v];
+                store(result + v * kLanes, Clamps ? clamped(sum, tile.epilogue.low, tile.epilogue.high) : sum);
+            }
+            if constexpr (HasResidual) residual += tile.epilogue.residual_stride;
+        }
+    }
+}
+
+template <int... Index>
+constexpr auto all_kinds(std::integer_sequence<int, Index...>) {
+    return std::array{multiply_many_sized<Index / 4 + 1, bool(Index & 2), bool(Index & 1)>...};
+}
+
+void multiply_many(const Tile &tile, int64_t count) {
+    static constexpr auto kByKind = all_kinds(std::make_integer_sequence<int, 4 * kMostVectors>());
+    assert(tile.columns % kLanes == 0 && tile.columns <= kTileColumns && !tile.epilogue.scale && !tile.epilogue.shift);
+    kByKind[4 * (tile.columns / kLanes - 1) + 2 * bool(tile.epilogue.residual) + tile.epilogue.clamps](tile, count);
+}
+
 void multiply_widening(const Tile &tile, Storage storage) {
     if (storage == Storage::kHalf) return multiply_by_size<false, Storage::kHalf>(tile);
     multiply_by_size<false, Storage::kBfloat>(tile);
@@ -83,6 +131,7 @@ void multiply_widening(const Tile &tile, Storage storage) {
 
 void add_tiles(Kernels &kernels) {
     kernels.multiply = multiply;
+    kernels.multiply_many = multiply_many;
     kernels.multiply_widening = multiply_widening;
 }
 

@@ -54,10 +54,6 @@ namespace {
 
 bool reads_padding(const Axis &axis) { return axis.before || axis.origin(axis.result - 1) + axis.span() > axis.size; }
 
-bool keeps_positions(const Axis &axis) {
-    return axis.kernel == 1 && axis.size == axis.result && axis.stride == 1 && !axis.before;
-}
-
 }  // namespace
 
 int64_t RowPointers::plan(const Geometry &geometry, int tile_rows) {

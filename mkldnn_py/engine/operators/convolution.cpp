@@ -29,6 +29,8 @@ public:
         pointers_.reserve(geometry, most_tiles, needs);
         each_depth_ = even_part(pointers_.depth, kMostDepth);
         each_segments_ = even_part(pointers_.segments, std::max<int64_t>(kMostDepth / pointers_.depth, 1));
+        const bool is_scaled = epilogue_.scale.argument != kNoArgument || epilogue_.shift.argument != kNoArgument;
+        is_shallow_ = geometry.taps() * geometry.inputs <= kShallow && storage_ == Storage::kFloat && !is_scaled;
         partial_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(float));
         widened_at_ = needs.own(itemsize_ < 4 ? kMostDepth * width_ * sizeof(float) : 0);
         totals_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(double));
@@ -48,6 +50,7 @@ public:
 
 private:
     static constexpr int64_t kMostDepth = 640;  // of the panels that are used at a time
+    static constexpr int64_t kShallow = 200;    // up to this depth, starting and ending a tile costs much of its time
 
     // Goes through the depth in parts, so that their panels stay in the cache for all rows of the block.
     void multiply_block(const Task &task, const BlockItem &item, const float **table, const float *padding) const {
@@ -87,7 +90,10 @@ private:
         const float *const bias = has_bias_ ? bias_of(task) + block.column : nullptr;
         tile.start_stride = is_first ? 0 : width;
         tile.result_stride = is_last ? output.stride : width;
-        for (int64_t row = 0; row < block.rows; row += tile.rows, tile.left += pointers_.segments * kMostTileRows) {
+        int64_t row = is_shallow_ && block.columns % kernels_.lanes == 0
+                          ? multiply_many(output, block, tile, bias, lookahead)
+                          : 0;
+        for (; row < block.rows; row += tile.rows, tile.left += pointers_.segments * kMostTileRows) {
             float *const partial = task.own(partial_at_) + row * width;
             tile.rows = next_rows(block.rows - row, kernels_.tile_rows);
             tile.start = is_first ? bias : partial;
@@ -101,6 +107,21 @@ private:
             }
             if (is_last) output.run_steps({block.row + row, tile.rows, block.column, block.columns});
         }
+    }
+
+    // Makes all but the last few rows, and returns how many those are.
+    int64_t multiply_many(const Output &output, const Block &block, Tile &tile, const float *bias,
+                          Lookahead &lookahead) const {
+        const int64_t count = block.rows / kernels_.tile_rows - (block.rows % kernels_.tile_rows != 0);
+        if (count <= 0) return 0;
+        tile.start = bias;
+        tile.result = output.at(block.row, block.column);
+        tile.epilogue = output.in_registers(block.row, block.column);
+        lookahead.assign_all(tile, count);
+        kernels_.multiply_many(tile, count);
+        output.run_steps({block.row, count * kernels_.tile_rows, block.column, block.columns});
+        tile.left += count * pointers_.segments * kMostTileRows;
+        return count * kernels_.tile_rows;
     }
 
     // The first tile of a block reads weights of 16 bits, and leaves them as floats for any others.
@@ -130,6 +151,7 @@ private:
 
     const Storage storage_;
     const int itemsize_;
+    bool is_shallow_;
     Blocks blocks_;
     RowPointers pointers_;
     int64_t width_, panel_stride_, each_depth_, each_segments_, partial_at_, widened_at_, totals_at_;

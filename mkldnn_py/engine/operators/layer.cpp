@@ -127,6 +127,14 @@ void Layer::declare_output(Needs &needs) {
     for (PostOp &step : epilogue_.steps) declare(step.operand, 4);
 }
 
+void Layer::move_operands(char **arguments, int64_t rows) const {
+    const auto move = [&](const Operand &operand, int itemsize) {
+        if (operand.row_stride) arguments[operand.argument] += rows * operand.row_stride * itemsize;
+    };
+    move(epilogue_.residual, size_of(epilogue_.residual_type));
+    for (const PostOp &step : epilogue_.steps) move(step.operand, 4);
+}
+
 void Layer::require_floats() const {
     const Type residual = epilogue_.residual_type;
     const bool are_floats =

@@ -14,11 +14,17 @@ int64_t result_bytes(const Geometry &geometry, int itemsize);
 
 class Layer : public Operator {
 public:
-    bool flushes_subnormals(char *const *arguments) override;
-
-protected:
     enum Argument { kSource, kWeights, kBias, kResult, kFirstOperand };
 
+    bool flushes_subnormals(char *const *arguments) override;
+
+    const Geometry &geometry() const { return geometry_; }
+    int result_itemsize() const { return size_of(epilogue_.result_type); }
+    bool adds_to_result() const { return epilogue_.residual.argument == kResult; }
+    // Lets the operands that have a value for each position start so many rows further.
+    void move_operands(char **arguments, int64_t rows) const;
+
+protected:
     // Reads whether there is a bias, and then the epilogue.
     Layer(const Kernels &kernels, Settings &settings);
 

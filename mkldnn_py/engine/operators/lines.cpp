@@ -59,7 +59,7 @@ public:
         declare_output(needs);
         if (IsOfBytes) needs.reads(1);
         lines_.cut(geometry, 8.0 * geometry.rows() * geometry.groups, needs);
-        sums_at_ = needs.own(IsOfBytes ? 4 * kDepthwiseStrip * lines_.width() : 0);
+        sums_at_ = needs.own(IsOfBytes ? 4 * kDepthwiseRun * lines_.width() : 0);
     }
 
     void run(Task &task) const override {

@@ -47,6 +47,20 @@ public:
     float number() { return float(take().number); }
     bool flag() { return take().number != 0; }
 
+    int64_t count() {
+        const double given = take().number;
+        require(given >= 0 && given <= 1 << 20, "counts within their limits");
+        return int64_t(given);
+    }
+
+    // Takes so many, for another operator.
+    Settings part(int64_t count) {
+        require(count <= end_ - next_, "more settings");
+        Settings own = *this;
+        own.end_ = next_ += count;
+        return own;
+    }
+
     // Returns the position of a word among `words`.
     int choice(std::initializer_list<const char *> words) {
         const auto found = std::find(words.begin(), words.end(), word());

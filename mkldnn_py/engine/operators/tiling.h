@@ -62,6 +62,13 @@ public:
         start_ += step_ * tile.segments * tile.depth;
     }
 
+    // For `multiply_many`, which counts the bytes for each tile. The panels must have just this depth.
+    void assign_all(Tile &tile, int64_t count) {
+        tile.ahead = start_;
+        tile.ahead_step = left_ > 0 ? round_up(divide_up(panels_ * stride_, count), kLineBytes) : 0;
+        left_ = 0;
+    }
+
 private:
     uintptr_t start_, stride_;
     int panels_, panel_ = 0, step_, left_;
