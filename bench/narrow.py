@@ -13,7 +13,7 @@ from harness import Row, race
 import mkldnn_py as mk
 from mkldnn_py.engine import has_instructions_for
 
-TARGETS = {"ResNet-50": 1, "MiniLM, 128 tokens": 1, "MobileNetV2": None}
+TARGETS = {"ResNet-50": 1.05, "MiniLM, 128 tokens": 1, "MobileNetV2": 1.05}
 
 
 def write_models(name: str, folder: str) -> None:
@@ -48,4 +48,4 @@ def narrow() -> Iterator[Row]:
                 times = race(
                     [partial(networks.ours, folder, "bf16.net"), partial(networks.open_vino, folder, "bf16")], 31
                 )
-                yield Row(f"bf16 {name}", "OpenVINO in bf16", *times, 1 if is_resnet else None)
+                yield Row(f"bf16 {name}", "OpenVINO in bf16", *times, target)

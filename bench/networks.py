@@ -22,16 +22,19 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 TARGETS = {
     "VGG-16's convolutions": 1.6,
     "U-Net, 256x256": 1.6,
-    "ResNet-18": 1.25,
-    "ResNet-50": 1.1,
-    "ResNet-50, batch 8": 1.1,
-    "MobileNetV2": 1,
-    "EfficientNet-B0": 1,
+    "ResNet-18, free size": 1.5,
+    "ResNet-50": 1.35,
+    "ResNet-50, batch 8": 1.35,
+    "MobileNetV2": 1.2,
+    "EfficientNet-B0": 1.2,
+    "PP-OCR's detector": 1.15,
+    "PP-OCR's recognizer": 1.15,
     "ConvNeXt-T": 1,
-    "ViT-B": 1,
+    "ViT-B": 1.15,
     "MiniLM, 16 tokens": 1,
     "MiniLM, 128 tokens": 1,
-    "Whisper tiny's encoder": 1,
+    "Reranker, 16 pairs of half the longest length": 1.8,
+    "Whisper tiny's encoder": 1.15,
 }
 
 
@@ -46,8 +49,7 @@ def write_model(name: str, folder: str) -> None:
     if not source.startswith(folder):
         shutil.copy(source, f"{folder}/model.onnx")
     np.savez(f"{folder}/inputs.npz", **feed)
-    shapes = {key: x.shape for key, x in feed.items()}
-    mk.compile_network(f"{folder}/model.onnx", f"{folder}/model.net", input_shapes=shapes)
+    mk.compile_network(f"{folder}/model.onnx", f"{folder}/model.net")
 
 
 def ours(folder: str, name: str = "model.net") -> Callable[[], object]:
@@ -129,10 +131,14 @@ def beside_the_fastest(work: str, own: float, others: dict[str, float], target: 
     return Row(work, f"{peer} ({beaten})", own, seconds, target, engines=tuple(others.items()))
 
 
+def beside_all(name: str, folder: str, target: float) -> Row:
+    peers = ENGINES | ({"ncnn": ncnn_engine} if ncnn_runs(folder) else {})
+    own, *others = race([partial(setup, folder) for setup in (ours, *peers.values())])
+    return beside_the_fastest(name, own, dict(zip(peers, others, strict=True)), target)
+
+
 def networks() -> Iterator[Row]:
     for name, target in TARGETS.items():
         with tempfile.TemporaryDirectory(dir=".") as folder:
             processes.seconds_to_finish(f"import networks; networks.write_model({name!r}, {folder!r})")
-            peers = ENGINES | ({"ncnn": ncnn_engine} if ncnn_runs(folder) else {})
-            own, *others = race([partial(setup, folder) for setup in (ours, *peers.values())])
-        yield beside_the_fastest(name, own, dict(zip(peers, others, strict=True)), target)
+            yield beside_all(name, folder, target)

@@ -143,12 +143,15 @@ def compile_network(
     keep_float: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Do not narrow these layers.")] = None,
     reduce_range: ReduceRange = False,
     winograd: Annotated[bool, typer.Option(help="Store 3x3 weights transformed, where that is faster.")] = True,
+    zero_padding: Annotated[
+        bool, typer.Option("--zero-padding", help="Give zeros at masked positions, and skip them.")
+    ] = False,
     isa: Annotated[str | None, typer.Option(metavar="NAME", help="Name this instruction set in the label.")] = None,
 ) -> None:
     """Compile a model into one file that runs by itself."""
     _require_file(output)
     options: dict[str, Any] = {"dtype": dtype, "calibration": calibration, "reduce_range": reduce_range, "isa": isa}
-    options["keep_float"] = keep_float or ()
+    options |= {"keep_float": keep_float or (), "zero_padding": zero_padding}
     with display.stages(), display.progress_bar("Compiling") as progress:
         report = compiling.compile_network(
             source, output, input_shapes=_shapes(input_shape), winograd=winograd, progress=progress, **options

@@ -17,6 +17,7 @@ from mkldnn_py.compiler.calibration import calibrate
 from mkldnn_py.compiler.lending import Loan
 from mkldnn_py.compiler.network_report import NetworkReport, report_on
 from mkldnn_py.compiler.opened import NetworkFile
+from mkldnn_py.compiler.passes import padded_rows
 from mkldnn_py.compiler.passes import winograd as winograd_pass
 from mkldnn_py.compiler.passes.simplifying import simplified
 from mkldnn_py.compiler.recipes import Recipe
@@ -57,6 +58,7 @@ def compile_network(
     keep_float: Sequence[str] = (),
     reduce_range: bool = False,
     winograd: bool = True,
+    zero_padding: bool = False,
     isa: str | None = None,
     progress: Callable[[int, int], None] | None = None,
     output_names: Sequence[str] | None = None,
@@ -84,6 +86,8 @@ def compile_network(
         Use 7 bits for the weights of layers that are calibrated for s8.
     winograd : bool
         Store 3x3 weights transformed, where that is faster at the usual shapes. They take up to 4 times the bytes.
+    zero_padding : bool
+        Give zeros where ``attention_mask`` is 0, in outputs with a vector for each position. Layers then skip those.
     isa : str, optional
         The instruction set to name in the file's label. The weights are the same for every one.
     progress : callable, optional
@@ -102,7 +106,7 @@ def compile_network(
     if not isinstance(source, SourceNetwork):
         source = read_source(source, output, may_replace=recipe is None)
     blueprint, metadata, earlier, loan = source
-    blueprint = expecting(blueprint, input_shapes)
+    blueprint = expecting(padded_rows.zeroed(blueprint) if zero_padding else blueprint, input_shapes)
     ports = blueprint.outputs if output_names is None else _renamed(blueprint.outputs, output_names)
     if recipe is not None:
         if earlier is not None:
@@ -182,6 +186,7 @@ def verify(artifact: files.PathLike, against: Any = None) -> int:
 def _difference(artifact: Artifact, source: Any) -> str | None:
     """Say how a compiled file differs from what compiling `source` gives, if it does."""
     ours, (theirs, _, earlier, _) = stored.read(artifact), read_source(source)
+    theirs = padded_rows.zeroed(theirs) if padded_rows.is_zeroed(ours) else theirs
     if earlier is None and (recipe := _recipe_in(artifact)) is not None:
         try:
             theirs = narrowing.narrowed(storage.with_dense_weights(theirs), recipe)

@@ -18,6 +18,7 @@ from mkldnn_py.compiler.passes import (
     identities,
     masks,
     norms,
+    padded_rows,
     post_ops,
     rotary,
     scales,
@@ -207,6 +208,7 @@ def _fuse(rewriter: Rewriter) -> None:
         rewriter.rewrite(rule)
     unread_rows.leave_out(rewriter)
     rewriter.rewrite(post_ops.fuse)
+    padded_rows.skip(rewriter)
 
 
 def _listing(

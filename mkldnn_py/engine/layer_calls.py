@@ -1,6 +1,7 @@
 """The operators that slide a window over channels-last activations. A linear layer is one without axes.
 
 All but `pool` take the source, the weights, the bias, the result, and then the operands of their epilogue.
+One that `skips_rows` then takes a truth for each row, and may leave out those that are false.
 """
 
 import math
@@ -57,11 +58,11 @@ class LayerSizes(NamedTuple):
         return (*self[:6], len(self.axes), *[size for axis in self.axes for size in (*axis[:6], larger(axis.after, 0))])
 
 
-def _settings(has_bias: bool, post_ops: tuple[PostOp, ...] | Epilogue) -> list[str | float]:
+def _settings(has_bias: bool, post_ops: tuple[PostOp, ...] | Epilogue, skips_rows: bool = False) -> list[str | float]:
     epilogue = post_ops if isinstance(post_ops, Epilogue) else epilogue_for(post_ops)
     if epilogue is None:
         raise ArgumentError(f"no kernel has the steps {[step.name for step in post_ops]}")  # type: ignore[union-attr]
-    return [has_bias, *epilogue.settings()]
+    return [has_bias, skips_rows, *epilogue.settings()]
 
 
 def pads_first(channels: int, groups: int, transposed: bool) -> bool:
@@ -82,9 +83,13 @@ def add_layer(
     post_ops: tuple[PostOp, ...],
     *places: Any,
     stored_as: str = "float32",
+    skips_rows: bool = False,
 ) -> None:
     """Add a layer of floats, whose weights lie in `layouts.panel_layout`. A plain one may have them in 16 bits."""
-    label, settings = f"panels:{kernel_name(sizes.taps, sizes.is_depthwise, transposed)}", _settings(has_bias, post_ops)
+    label, settings = (
+        f"panels:{kernel_name(sizes.taps, sizes.is_depthwise, transposed)}",
+        _settings(has_bias, post_ops, skips_rows),
+    )
     if stored_as != "float32":
         builder.add(Call(f"convolution from {stored_as}", settings, sizes.flat(), f"{label}:{stored_as}"), *places)
         return
@@ -180,10 +185,17 @@ class BlockedForm(NamedTuple):
         return [str(self.bits), self.scale_type, self.has_zeros]
 
 
-def blocked(sizes: LayerSizes, form: BlockedForm, rounds: bool, has_bias: bool, post_ops: tuple[PostOp, ...]) -> Call:
+def blocked(
+    sizes: LayerSizes,
+    form: BlockedForm,
+    rounds: bool,
+    has_bias: bool,
+    post_ops: tuple[PostOp, ...],
+    skips_rows: bool = False,
+) -> Call:
     """A linear layer on blocked weights, which takes their scales and zero points last."""
     name, label = ("rounding", f"int{form.bits}:blocks") if rounds else ("widening", f"panels:product:int{form.bits}")
-    settings = [*form.settings(), *_settings(has_bias, post_ops)]
+    settings = [*form.settings(), *_settings(has_bias, post_ops, skips_rows)]
     return Call(f"blocked, {name}", settings, (*sizes.flat(), form.block), label)
 
 

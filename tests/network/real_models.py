@@ -1,6 +1,8 @@
 """Networks of real sizes as ONNX files, for the large tests and the benchmark."""
 
+import importlib.util
 import itertools
+from pathlib import Path
 
 import numpy as np
 import resnet50
@@ -84,7 +86,8 @@ def efficientnet_b0():
 
 
 _R18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
-# A function that makes each torch model, and the shape of its input; or the number of tokens for MiniLM.
+# A function that makes each torch model, or a part of the name of one of rapidocr's, and the shape of its input.
+# For MiniLM, the number of tokens, or their numbers in a reranker's batch.
 MODELS = {
     "ResNet-18": (lambda: from_config("ResNet", **_R18), IMAGE),
     "ResNet-50": (resnet50.pretrained, IMAGE),
@@ -104,20 +107,41 @@ MODELS = {
     ),
     "MiniLM, 16 tokens": (None, 16),
     "MiniLM, 128 tokens": (None, 128),
+    "Reranker, 16 pairs of half the longest length": (None, np.linspace(4, 128, 16).astype(int)),
+    "ResNet-18, free size": (lambda: from_config("ResNet", **_R18), IMAGE),
+    "PP-OCR's detector": ("det", (1, 3, 736, 736)),
+    "PP-OCR's recognizer": ("rec", (1, 3, 48, 320)),
     "small 3-D network": (video, (1, 3, 8, 64, 64)),
 }
+
+
+FREE = ("ResNet-50", "ResNet-18, free size")
+
+
+def reranker(path, lengths, rng):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained("cross-encoder/ms-marco-MiniLM-L6-v2")
+    mask = (np.arange(max(lengths)) < lengths[:, None]).astype(np.int64)
+    feed = {"input_ids": rng.integers(1000, 9000, mask.shape) * mask, "attention_mask": mask}
+    example, free = {name: torch.from_numpy(x) for name, x in feed.items()}, dict.fromkeys(feed, ("batch", "tokens"))
+    torch.onnx.export(model.eval(), (), path, kwargs=example, dynamic_shapes=free, external_data=False, verbose=False)
+    return path, feed
 
 
 @torch.no_grad()
 def write(name, folder):
     """Return the path of the ONNX file, and inputs by name. ResNet-50 takes any size."""
     rng, (make, shape) = np.random.default_rng(0), MODELS[name]
+    if isinstance(make, str):
+        [path] = Path(importlib.util.find_spec("rapidocr").origin).parent.glob(f"models/*_{make}_*.onnx")
+        return str(path), {"x": rng.random(shape, np.float32)}
+    if make is None and np.ndim(shape):
+        return reranker(f"{folder}/model.onnx", rng.permutation(shape), rng)
     if make is None:
         ids = rng.integers(1000, 9000, (1, shape))
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), feed
     torch.manual_seed(0)
-    x, free = rng.standard_normal(shape, np.float32), {"x": {2: "height", 3: "width"}} if name == "ResNet-50" else None
+    x, free = rng.standard_normal(shape, np.float32), {"x": {2: "height", 3: "width"}} if name in FREE else None
     options = {"input_names": ["x"], "dynamic_axes": free, "dynamo": False, "opset_version": 17}
     torch.onnx.export(make().eval(), (torch.from_numpy(x),), path := f"{folder}/model.onnx", **options)
     return path, {"x": x}

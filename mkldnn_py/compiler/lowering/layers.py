@@ -38,6 +38,7 @@ class _Window(NamedTuple):
     axes: Sequence[Slide] = ()
     transposed: bool = False
     is_winograd: bool = False
+    needed: tuple[Located, ...] = ()  # a truth for each row, unless all are read
 
     def sizes(self, channels: int, source_pitch: int, result_pitch: int) -> LayerSizes:
         batch, groups = self.shape[0], self.groups
@@ -62,13 +63,21 @@ def _convolution(
     return (_narrow if op in NARROW else _floats)(b, window, post_ops, *inputs)
 
 
-def _linear(add: Any, b: StepBuilder, forms: Forms, x: Located, *others: Any, post_ops: tuple[PostOp, ...] = ()) -> Any:
+def _linear(
+    add: Any,
+    b: StepBuilder,
+    forms: Forms,
+    x: Located,
+    *others: Any,
+    post_ops: tuple[PostOp, ...] = (),
+    skips_rows: bool = False,
+) -> Any:
+    """If it `skips_rows`, its last input tells which rows are read."""
     if not isinstance(weight := others[0], PackedWeight):
         return None
-    outputs, inputs = weight.shape
-    rows = math.prod(x.shape[:-1])
-    result = add(b, _Window((rows, outputs), forms[0].dtype), post_ops, b.reshaped(x, (rows, inputs)), *others)
-    return b.reshaped(result, forms[0].shape)
+    (outputs, inputs), rows, count = weight.shape, math.prod(x.shape[:-1]), len(others) - skips_rows
+    window = _Window((rows, outputs), forms[0].dtype, needed=tuple(map(b.in_layout, others[count:])))
+    return b.reshaped(add(b, window, post_ops, b.reshaped(x, (rows, inputs)), *others[:count]), forms[0].shape)
 
 
 def _floats(
@@ -93,13 +102,20 @@ def _floats(
     else:
         source, pitch, window = _source(b, window, x, b.constant(0, F32))
     sizes, added = window.sizes(x.shape[1], pitch, result_pitch), source if bias is None else b.in_layout(bias)
-    places: Any = source, weight.buffer, added, result, *chain.operands
+    places: Any = source, weight.buffer, added, result, *chain.operands, *window.needed
     if window.is_winograd:
         sizes = sizes._replace(axes=[axis._replace(kernel=weight.shape[2]) for axis in window.axes])
         b.add(layer_calls.winograd(sizes, bias is not None, chain.post_ops), *places)
     else:
         layer_calls.add_layer(
-            b, sizes, window.transposed, bias is not None, chain.post_ops, *places, stored_as=weight.dtype.name
+            b,
+            sizes,
+            window.transposed,
+            bias is not None,
+            chain.post_ops,
+            *places,
+            stored_as=weight.dtype.name,
+            skips_rows=bool(window.needed),
         )
     return result
 
@@ -154,16 +170,18 @@ def _blocked(
     shape: Shape,
     rounds: int,
     post_ops: tuple[PostOp, ...] = (),
+    skips_rows: bool = False,
 ) -> Located:
+    needed, operands = [b.in_layout(operands[-1])] if skips_rows else [], operands[: len(operands) - skips_rows]
     x = b.reshaped(x, (math.prod(x.shape[:-1]), shape[1]))
     window = _Window((x.shape[0], shape[0]), F32)
     result, result_pitch, chain = _destination(b, window, Chain(post_ops, operands), x, may_sum_in_place=False)
     (source, pitch), form = b.with_pitch(x), _blocked_form(values, scales, zeros, bits, shape)
     call = layer_calls.blocked(
-        window.sizes(shape[1], pitch, result_pitch), form, bool(rounds), bias is not None, chain.post_ops
+        window.sizes(shape[1], pitch, result_pitch), form, bool(rounds), bias is not None, chain.post_ops, skips_rows
     )
     values, bias, scales, zeros = (b.in_layout(each or scales) for each in (values, bias, scales, zeros))
-    b.add(call, source, values, bias, result, *chain.operands, scales, zeros)
+    b.add(call, source, values, bias, result, *chain.operands, *needed, scales, zeros)
     return b.reshaped(result, forms[0].shape)
 
 

@@ -46,7 +46,8 @@ def _choices(node: Node) -> list[tuple[str, str]]:
     return [(node.inputs[0], "")] if node.op == "Activation" else []
 
 
-def _first_operand(layer: Node) -> int:
+def first_operand(layer: Node) -> int:
+    """Return where the operands of its steps begin among a layer's inputs."""
     return 5 if layer.op == "BlockedLinear" else 4 if layer.op in NARROW else 3
 
 
@@ -73,7 +74,7 @@ def _layer_of(rewriter: Rewriter, name: str) -> tuple[Node, Chain] | None:
         if affine is None or steps[-1:] != (PostOp(epilogue.QUANTIZE, affine.scale, affine.zero),):
             return None
         steps = (*steps[:-1], steps[-1]._replace(name=epilogue.REQUANTIZE))
-    return layer, Chain(steps, layer.inputs[_first_operand(layer) :])
+    return layer, Chain(steps, layer.inputs[first_operand(layer) :])
 
 
 def _fills_lanes(layer: Node, channels: int) -> bool:
@@ -84,7 +85,7 @@ def _fills_lanes(layer: Node, channels: int) -> bool:
 def _replaced(layer: Node, chain: Chain, node: Node) -> list[Node] | None:
     if len(chain.post_ops) > _MOST_STEPS or epilogue.epilogue_for(chain.post_ops) is None:
         return None
-    inputs = (*map(layer.input, range(_first_operand(layer))), *chain.operands)
+    inputs = (*map(layer.input, range(first_operand(layer))), *chain.operands)
     return [Node(layer.op, layer.name, inputs, node.outputs, {**layer.attributes, "post_ops": chain.post_ops})]
 
 

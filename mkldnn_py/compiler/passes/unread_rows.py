@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from mkldnn_py.compiler.passes.post_ops import first_operand
 from mkldnn_py.compiler.passes.rewriting import Rewriter
 from mkldnn_py.engine.calls import WHOLE_BAND
 from mkldnn_py.ir import symbolic
@@ -17,7 +18,7 @@ _ELEMENTWISE = ("Activation", "Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sum", "
 _NORMS = ("LayerNormalization", "RMSNormalization")
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """So many positions along an axis."""
 
     axis: int
@@ -28,14 +29,16 @@ class _Part(NamedTuple):
 def leave_out(rewriter: Rewriter) -> None:
     """Move each cut of a value as far towards the inputs as all readers of what it passes agree."""
     forms: Any = rewriter.values.forms
-    wanted: dict[str, _Part | None] = dict.fromkeys(rewriter.results)  # None stands for all of it
-    cuts: dict[str, _Part] = {}
-    shrunk: dict[str, list[_Part | None]] = {}  # the parts of its inputs, for a node that makes only a part
+    wanted: dict[str, Part | None] = dict.fromkeys(rewriter.results)  # None stands for all of it
+    cuts: dict[str, Part] = {}
+    shrunk: dict[str, list[Part | None]] = {}  # the parts of its inputs, for a node that makes only a part
     for node in reversed(rewriter.nodes):
-        asked: list[_Part | None] = []
-        if cut := _cut_by(node, forms):
+        asked: list[Part | None] = []
+        if cut := cut_by(node, forms):
             cuts[node.outputs[0]], asked = cut, [cut]
-        elif (part := _common([wanted.get(name) for name in node.outputs])) and (axes := _axes_for(node, part, forms)):
+        elif (part := _common([wanted.get(name) for name in node.outputs])) and (
+            axes := axes_for(node, part.axis, forms)
+        ):
             shrunk[node.outputs[0]] = asked = [None if axis is None else part._replace(axis=axis) for axis in axes]
         for name, own in zip(node.inputs, [*asked, *[None] * len(node.inputs)], strict=False):
             wanted[name] = _common([own, wanted.get(name, own)])
@@ -44,7 +47,7 @@ def leave_out(rewriter: Rewriter) -> None:
     def rule(rewriter: Rewriter, node: Node) -> list[Node] | None:
         result, made = node.outputs[0], list[Node]()
 
-        def part_of(name: str, part: _Part | None) -> str:
+        def part_of(name: str, part: Part | None) -> str:
             return name if part is None else parts.get(name) or _slice(rewriter, made, node, name, part)
 
         if result in cuts and (node.inputs[0] in parts or node.op == "Last"):
@@ -66,7 +69,7 @@ def leave_out(rewriter: Rewriter) -> None:
         rewriter.rewrite(rule)
 
 
-def _common(parts: list[_Part | None]) -> _Part | None:
+def _common(parts: list[Part | None]) -> Part | None:
     first = parts[0]
     return first if first and all(part and same_shape(part, first) for part in parts) else None
 
@@ -75,42 +78,42 @@ def _integers(rewriter: Rewriter, values: Any) -> str:
     return rewriter.new_constant("sizes", symbolic.value_of(values, [len(values)]))
 
 
-def _name_for(rewriter: Rewriter, whole: str, part: _Part) -> str:
+def _name_for(rewriter: Rewriter, whole: str, part: Part) -> str:
     form, name = rewriter.values.forms[whole], rewriter.new_name(whole)
     rewriter.values.learn(name, Form(with_size(form.shape, part.axis, part.length), form.dtype))
     return name
 
 
-def _slice(rewriter: Rewriter, made: list[Node], origin: Node, name: str, part: _Part) -> str:
+def _slice(rewriter: Rewriter, made: list[Node], origin: Node, name: str, part: Part) -> str:
     bounds = [_integers(rewriter, [bound]) for bound in (part.start, part.start + part.length, part.axis)]
     made.append(Node("Slice", origin.name, (name, *bounds), (_name_for(rewriter, name, part),), {}))
     return made[-1].outputs[0]
 
 
-def _cut_by(node: Node, forms: Mapping[str, Any]) -> _Part | None:
+def cut_by(node: Node, forms: Mapping[str, Any]) -> Part | None:
     """Return the last positions that a node takes, or the single one."""
     if node.op not in ("Last", "Gather", "Slice"):
         return None
     shape, result = forms[node.inputs[0]].shape, forms[node.outputs[0]].shape
     if node.op == "Last":
-        return _Part(1, shape[1] - result[1], result[1])
+        return Part(1, shape[1] - result[1], result[1])
     if node.op == "Gather":
         axis, index = axis_of(node.attributes.get("axis", 0), len(shape)), forms[node.inputs[1]]
         if not (0 < axis < len(shape) - 1 and isinstance(index, KNOWN) and same(index.size, 1) and all(shape)):
             return None
         length, start = shape[axis], index.item()
-        return _Part(axis, start if start >= 0 else start + length, 1) if -length <= start < length else None
+        return Part(axis, start if start >= 0 else start + length, 1) if -length <= start < length else None
     changed = [axis for axis, size in enumerate(shape) if not same(size, result[axis])]
     if len(changed) != 1 or not same(result[axis := changed[0]], 1) or not 0 < axis < len(shape) - 1 or not all(shape):
         return None
     bounds: Any = [forms[name] if name else None for name in node.inputs[1:]]
     moved = sliced(View(shape, (1,) * len(shape)), *bounds)
-    return _Part(axis, moved.offset, 1) if same_shape(moved.strides, (1,) * len(shape)) else None
+    return Part(axis, moved.offset, 1) if same_shape(moved.strides, (1,) * len(shape)) else None
 
 
-def _axes_for(node: Node, part: _Part, forms: Mapping[str, Any]) -> list[int | None] | None:
+def axes_for(node: Node, axis: int, forms: Mapping[str, Any]) -> list[int | None] | None:
     """Return the axis of each first input that a part of the result needs the same part of. None is for all of one."""
-    shape, axis = forms[node.outputs[0]].shape, part.axis
+    shape = forms[node.outputs[0]].shape
     first = forms[node.inputs[0]].shape
 
     def broadcast_axis(name: str) -> int | None:
@@ -121,7 +124,8 @@ def _axes_for(node: Node, part: _Part, forms: Mapping[str, Any]) -> list[int | N
     if node.op in _ELEMENTWISE:
         return list(map(broadcast_axis, node.inputs))
     if node.op in ("Linear", "BlockedLinear") and axis < len(shape) - 1:
-        return [axis]
+        own = first_operand(node)
+        return [axis, *[None] * (own - 1), *map(broadcast_axis, node.inputs[own:])][: len(node.inputs)]
     if node.op == "Split" and axis != axis_of(node.attributes.get("axis", 0), len(shape)):
         return [axis]
     if node.op in _NORMS and axis < axis_of(node.attributes.get("axis", -1), len(shape)):

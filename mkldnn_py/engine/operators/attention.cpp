@@ -36,15 +36,28 @@ protected:
     struct Head {
         At at;
         int64_t shift;  // of its band
+        int64_t end;    // of the keys that count
     };
 
     Head head_of(const Task &task, int64_t matrix) const {
         const int64_t shift = shifts_ ? task.argument<int64_t>(kMask + has_mask_)[matrix / (matrices_ / shifts_)] : 0;
-        return {At(batch_, 0, matrix), std::clamp(shift, -kMostSize, kMostSize)};
+        const At at(batch_, 0, matrix);
+        return {at, std::clamp(shift, -kMostSize, kMostSize), end_of_keys(task, at)};
+    }
+
+    // Leaves out the last keys if one mask hides them from all queries, and these see some other.
+    int64_t end_of_keys(const Task &task, const At &at) const {
+        constexpr float kHidden = -1e30f, kShown = -1e20f;
+        const bool sees_all = band_.first + rows_ <= 1 && band_.end >= columns_ && !shifts_;
+        if (!has_mask_ || !sees_all || spreads_masked_rows_ || (rows_ > 1 && row_strides_[kMask])) return columns_;
+        const float *const mask = matrix_of(task, at, kMask).start;
+        int64_t end = columns_;
+        while (end && mask[end - 1] <= kHidden) --end;
+        return end && mask[end - 1] > kShown ? end : columns_;
     }
 
     Range seen_by(const Head &head, int64_t row) const {
-        const auto moved = [&](int64_t edge) { return std::clamp<int64_t>(edge + row + head.shift, 0, columns_); };
+        const auto moved = [&](int64_t edge) { return std::clamp<int64_t>(edge + row + head.shift, 0, head.end); };
         return {moved(band_.first), moved(band_.end)};
     }
 

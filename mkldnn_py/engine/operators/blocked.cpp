@@ -31,7 +31,7 @@ protected:
 
     void cut(int64_t row_unit, int64_t most_rows, int64_t width, double cost_of_row, Needs &needs) {
         const int64_t rows = geometry_.rows();
-        const Blocks::Shape shape{rows, row_unit, divide_up(most_rows, row_unit), width_ = width,
+        const Blocks::Shape shape{rows, row_unit_ = row_unit, divide_up(most_rows, row_unit), width_ = width,
                                   rows < geometry_.outputs};
         blocks_.cut(geometry_, shape, value_bytes() + cost_of_row * rows * geometry_.inputs * geometry_.outputs, needs);
         sums_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(float));
@@ -50,7 +50,14 @@ protected:
             for (int64_t row = 1; row < block.rows; ++row) {
                 std::copy_n(sums, round_up(block.columns, kPanel), sums + row * width_);
             }
-            add(block, weights.from_panel(item.panel), sums);
+            const int64_t unit = row_unit_ > 1 ? row_unit_ : 4;
+            for (int64_t row = 0, end = 0; row < block.rows; row = end + unit) {
+                end = skips_rows_ ? row : block.rows;
+                while (end < block.rows && are_needed(task, block.row + end, std::min(unit, block.rows - end)))
+                    end += unit;
+                const Block run{block.row + row, std::min(end, block.rows) - row, block.column, block.columns};
+                if (run.rows) add(run, weights.from_panel(item.panel), sums + row * width_);
+            }
             kernels_.finish(output_of(task), {sums, width_, false}, block);
         }
     }
@@ -63,7 +70,7 @@ protected:
 
 private:
     Blocks blocks_;
-    int64_t sums_at_;
+    int64_t row_unit_, sums_at_;
 };
 
 // Rounds its source to bytes, and multiplies integers.
@@ -110,7 +117,7 @@ public:
         });
     }
 
-    const char *variant() const override { return uses_amx_ ? ":amx" : ""; }
+    const char *variant() const override { return skips_rows_ ? ":no padding" : uses_amx_ ? ":amx" : ""; }
 
 private:
     static constexpr int64_t kNibbleSpan = 32;

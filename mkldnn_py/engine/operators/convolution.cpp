@@ -30,11 +30,14 @@ public:
         each_depth_ = even_part(pointers_.depth, kMostDepth);
         each_segments_ = even_part(pointers_.segments, std::max<int64_t>(kMostDepth / pointers_.depth, 1));
         const bool is_scaled = epilogue_.scale.argument != kNoArgument || epilogue_.shift.argument != kNoArgument;
-        is_shallow_ = geometry.taps() * geometry.inputs <= kShallow && storage_ == Storage::kFloat && !is_scaled;
+        is_shallow_ =
+            geometry.taps() * geometry.inputs <= kShallow && storage_ == Storage::kFloat && !is_scaled && !skips_rows_;
         partial_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(float));
         widened_at_ = needs.own(itemsize_ < 4 ? kMostDepth * width_ * sizeof(float) : 0);
         totals_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(double));
     }
+
+    const char *variant() const override { return skips_rows_ ? ":no padding" : ""; }
 
     void run(Task &task) const override {
         const float *padding = pointers_.prepare(task, 0);
@@ -93,14 +96,20 @@ private:
         int64_t row = is_shallow_ && block.columns % kernels_.lanes == 0
                           ? multiply_many(output, block, tile, bias, lookahead)
                           : 0;
-        for (; row < block.rows; row += tile.rows, tile.left += pointers_.segments * kMostTileRows) {
+        for (bool are_floats = storage_ == Storage::kFloat; row < block.rows;
+             row += tile.rows, tile.left += pointers_.segments * kMostTileRows) {
             float *const partial = task.own(partial_at_) + row * width;
             tile.rows = next_rows(block.rows - row, kernels_.tile_rows);
             tile.start = is_first ? bias : partial;
             tile.result = is_last ? output.at(block.row + row, block.column) : partial;
+            if (!are_needed(task, block.row + row, tile.rows)) {
+                for (int own = 0; own < tile.rows; ++own)
+                    std::fill_n(tile.result + own * tile.result_stride, tile.columns, 0.f);
+                continue;
+            }
             if (is_last) tile.epilogue = output.in_registers(block.row + row, block.column);
             lookahead.assign(tile);
-            if (row || storage_ == Storage::kFloat) {
+            if (std::exchange(are_floats, true)) {
                 multiply_inside(tile, padding);
             } else {
                 multiply_widening(tile, tile.rows < block.rows ? task.own(widened_at_) : nullptr);

@@ -56,7 +56,8 @@ int64_t result_bytes(const Geometry &geometry, int itemsize) {
     return product({product({rows - 1, geometry.result_stride}) + geometry.channels(), itemsize});
 }
 
-Layer::Layer(const Kernels &kernels, Settings &settings) : kernels_(kernels), has_bias_(settings.flag()) {
+Layer::Layer(const Kernels &kernels, Settings &settings)
+    : kernels_(kernels), has_bias_(settings.flag()), skips_rows_(settings.flag()) {
     epilogue_.scale = read_operand(settings);
     epilogue_.shift = read_operand(settings);
     epilogue_.requantizes = settings.flag();
@@ -87,6 +88,7 @@ Layer::Layer(const Kernels &kernels, Settings &settings) : kernels_(kernels), ha
         require(step.loop && broadcasts_.back() != Broadcast::kResult, "steps that have a loop");
         epilogue_.steps.push_back(step);
     }
+    argument_count_ += skips_rows_;
 }
 
 Operand Layer::read_operand(Settings &settings) {
@@ -125,6 +127,7 @@ void Layer::declare_output(Needs &needs) {
     declare(epilogue_.shift, 4);
     declare(epilogue_.residual, size_of(epilogue_.residual_type));
     for (PostOp &step : epilogue_.steps) declare(step.operand, 4);
+    if (skips_rows_) needs.reads(geometry_.rows());
 }
 
 void Layer::move_operands(char **arguments, int64_t rows) const {

@@ -25,7 +25,7 @@ public:
     void move_operands(char **arguments, int64_t rows) const;
 
 protected:
-    // Reads whether there is a bias, and then the epilogue.
+    // Reads whether there is a bias, whether a truth for each row follows the operands, and then the epilogue.
     Layer(const Kernels &kernels, Settings &settings);
 
     // Declares a source of floats, and so many weights.
@@ -35,13 +35,20 @@ protected:
     // Throws unless the epilogue is one that kernels of floats apply to their registers.
     void require_floats() const;
 
+    // Tells whether any of these rows is read. A layer may give the others any finite values.
+    bool are_needed(const Task &task, int64_t first, int64_t count) const {
+        if (!skips_rows_) return true;
+        const uint8_t *const truths = task.argument<uint8_t>(argument_count_ - 1) + first;
+        return std::count(truths, truths + count, 0) < count;
+    }
+
     const float *bias_of(const Task &task) const { return has_bias_ ? task.argument(kBias) : nullptr; }
     Output output_of(const Task &task) const {
         return {epilogue_, task.arguments, task.arguments[kResult], geometry_.result_stride};
     }
 
     const Kernels &kernels_;
-    const bool has_bias_;
+    const bool has_bias_, skips_rows_;
     Epilogue epilogue_;
     Geometry geometry_{};
     int argument_count_ = kFirstOperand;  // up to the last operand
