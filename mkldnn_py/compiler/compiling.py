@@ -14,7 +14,7 @@ from mkldnn_py.checkpoints.sources import find_source, folder, naming
 from mkldnn_py.checkpoints.sources.sniff import identify
 from mkldnn_py.compiler import narrowing, recipes, storage, tracing, weights
 from mkldnn_py.compiler.calibration import calibrate
-from mkldnn_py.compiler.lending import Loan
+from mkldnn_py.compiler.lending import SharedConstants
 from mkldnn_py.compiler.network_report import NetworkReport, report_on
 from mkldnn_py.compiler.opened import NetworkFile
 from mkldnn_py.compiler.passes import padded_rows
@@ -45,7 +45,7 @@ class SourceNetwork(NamedTuple):
     blueprint: Blueprint
     metadata: dict[str, str]
     recipe: Recipe | None  # by which it was narrowed
-    loan: Loan | None = None
+    loan: SharedConstants | None = None
 
 
 def compile_network(

@@ -10,14 +10,14 @@ from mkldnn_py.ir import borrowing, stored
 from mkldnn_py.ir.model import Blueprint, Node, pruned
 
 
-class Loan(NamedTuple):
+class SharedConstants(NamedTuple):
     """For the results of some Gathers, those of the Gathers in another model that read an equal table."""
 
     path: str  # of that model's compiled file
     results: dict[str, str]
 
     @classmethod
-    def between(cls, borrower: Blueprint, lender: Blueprint, path: str) -> "Loan":
+    def between(cls, borrower: Blueprint, lender: Blueprint, path: str) -> "SharedConstants":
         """Compare two models as they were read."""
         ours, theirs = (
             {node.outputs[0]: each.constants[name] for node in each.nodes if (name := table_of(node, each.constants))}

@@ -129,7 +129,10 @@ def test_data_that_starts_at_an_odd_byte(tmp_path):
         (lambda path: path.mkdir(), "no checkpoint"),
         (lambda path: torch.save(torch.nn.Linear(1, 1), path), "whole model.*state_dict"),
         (lambda path: torch.save(torch.ones(1), path), "not a dict"),
-        (lambda path: torch.jit.script(torch.nn.Linear(1, 1)).save(str(path)), "TorchScript.*state_dict"),
+        (
+            lambda path: torch.jit.freeze(torch.jit.script(torch.nn.Linear(1, 1).eval())).save(str(path)),
+            "before you freeze",
+        ),
     ],
 )
 def test_things_that_are_not_checkpoints(tmp_path, write, message):

@@ -166,7 +166,7 @@ from mkldnn_py.cli import commands
 def stuck(*arguments, **options):
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
     hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
-commands.compiling.verify = stuck
+commands.verify_file = stuck
 commands.main()
 """
     run("-c", code, "verify", "any", status=128 + 15, timeout=60)

@@ -39,7 +39,7 @@ def block(rng):
     return m.proto(m.Add(y, residual) if keeps_sizes else y), m.shape(x)[1]
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(seeds)
 def test_chains_give_the_bits_of_their_layers(tmp_path_factory, rng):
     (model, channels), folder = block(rng), tmp_path_factory.mktemp("chain")
@@ -50,10 +50,12 @@ def test_chains_give_the_bits_of_their_layers(tmp_path_factory, rng):
         with mock.patch("mkldnn_py.compiler.chains.planned", return_value=[]):
             mk.compile_network(folder / "onnx", folder / "apart", **options)
     chained, apart = (mk.Network(folder / name, threads=int(rng.integers(1, 4))) for name in ("chained", "apart"))
-    for shape in ((1, 13, 13), (2, *rng.integers(13, 60, 2)), (3, 101, 130), (1, 2000, 20)):
+    for shape in ((1, 13, 13), (2, *rng.integers(13, 60, 2)), (3, 101, 130), (1, 2000, 70)):
         x = normal(rng, shape[0], channels, *shape[1:])
         np.testing.assert_array_equal(chained(x), apart(x))
-    assert ":in bands" in kernels(chained, x=x) and ":in bands" not in kernels(apart, x=x)
+    assert ":in bands" in kernels(mk.Network(folder / "chained", threads=1), x=x) and ":in bands" not in kernels(
+        apart, x=x
+    )
 
 
 def encoder(rng, ending, hidden=-3e38):

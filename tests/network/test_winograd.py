@@ -89,7 +89,7 @@ def test_it_is_a_convolution(rng, side, shape, outputs, pads, has_bias, steps, t
         ({"strides": [2, 1]}, "direct"),
         ({"dilations": [2, 2]}, "direct"),
         ({"group": 2}, "direct"),
-        ({"free": True}, "direct"),
+        ({"free": True}, "winograd4"),
     ],
 )
 def test_it_is_chosen_where_it_pays(rng, options, kernel):

@@ -20,12 +20,18 @@ from mkldnn_py.checkpoints.sources import (
     safetensors_file,
     shards,
     torch_file,
+    torchscript_file,
 )
 from mkldnn_py.checkpoints.sources.sniff import identify
 from mkldnn_py.errors import ArgumentError, ArtifactError, SourceError
 from mkldnn_py.ir.input_shapes import InputShapes
 
-_READERS = {"safetensors": safetensors_file.read, "torch": torch_file.read, "npz": npz_file.read}
+_READERS = {
+    "safetensors": safetensors_file.read,
+    "torch": torch_file.read,
+    "torchscript": torchscript_file.read,
+    "npz": npz_file.read,
+}
 
 
 def open_source(source: Any, input_shapes: InputShapes | None = None) -> Checkpoint:

@@ -59,8 +59,8 @@ def _stand_in(name: str, result: Callable[[], object] | None = None) -> type:
     return type(name, (base,), {"__module__": "builtins", **members})
 
 
-def load(torch: ModuleType, path: str, mapped: bool) -> Any:
-    """Load a file with ``weights_only=True``. Torch prefers what it allows by itself to our stand-ins."""
+def load(torch: ModuleType, path: str, unpickle: Callable[[], Any]) -> Any:
+    """Let `unpickle` load the weights alone of a file. Torch prefers what it allows by itself to our stand-ins."""
     named = pickled_names.read(path)
     if refused := [name for name in named if name.split(".")[0] in _NO_STAND_INS and name != _RESTORE]:
         raise ArgumentError(WHOLE_MODEL.format(refused[0]))
@@ -70,7 +70,7 @@ def load(torch: ModuleType, path: str, mapped: bool) -> Any:
     ours = [] if tensor._restore in torch.serialization.get_safe_globals() else [tensor._restore]
     try:
         with torch.serialization.safe_globals([*ours, (Inert, "Inert"), *allowed]):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
+            return unpickle()
     except MemoryError:
         raise
     except Exception as error:  # unpickling a damaged file can raise anything

@@ -19,7 +19,7 @@ _NOT_CHECKPOINTS = {
 
 
 def identify(path: str) -> str:
-    """Return safetensors, torch, npz, onnx or json. For anything else, say what it is and what to do."""
+    """Return safetensors, torch, torchscript, npz, onnx or json. For anything else, say what it is and what to do."""
     require_regular(path)
     with open(path, "rb") as file:
         start = file.read(512)
@@ -49,10 +49,7 @@ def _identify_zip(path: str) -> str:
     except (zipfile.BadZipFile, NotImplementedError):
         raise ArgumentError("it is a damaged or truncated zip archive; fetch or save it again") from None
     if "constants.pkl" in names:
-        raise ArgumentError(
-            "it is a TorchScript archive, which holds code; if you trust it, save its weights with "
-            "torch.save(torch.jit.load(path).state_dict(), new_path)"
-        )
+        return "torchscript"
     if "data.pkl" in names:
         return "torch"
     if any(name.endswith(".npy") for name in names):

@@ -24,7 +24,8 @@ def read(path: str) -> Checkpoint:
     mapped, earlier = _can_map(path), _mappings_of(path)
     with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
         # Given a name that ends in .safetensors, torch would believe it.
-        state = inert.load(torch, f"/proc/self/fd/{file.fileno()}" if path.endswith(".safetensors") else path, mapped)
+        name = f"/proc/self/fd/{file.fileno()}" if path.endswith(".safetensors") else path
+        state = inert.load(torch, name, lambda: torch.load(name, map_location="cpu", weights_only=True, mmap=mapped))
         guards = {span: FileGuard(span.start, len(span), file.fileno(), path) for span in _mappings_of(path) - earlier}
     lend = _lender(guards) if mapped else np.asarray
     return mapping.read(state, lend, os.path.getsize(path))

@@ -137,5 +137,6 @@ def axes_for(node: Node, axis: int, forms: Mapping[str, Any]) -> list[int | None
     if node.op == "Reshape":
         outer = math.prod(shape[:axis])
         places = (k for k, size in enumerate(first) if same(size, shape[axis]) and same(math.prod(first[:k]), outer))
-        return next(([k] for k in places), None)
+        place = next(places, None)
+        return None if place is None else [place]
     return None

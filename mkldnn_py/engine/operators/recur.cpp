@@ -10,7 +10,10 @@ class Recur final : public Operator {
 public:
     Recur(const Kernels &kernels, Settings &settings)
         : kernels_(kernels),
-          cell_(Cell(settings.choice({"lstm", "coupled lstm", "gru", "late gru", "rnn"}))),
+          name_(settings.choice({"lstm", "coupled lstm", "gru", "late gru", "rnn", "torch lstm", "torch gru"})),
+          cell_(name_ <= kRnn       ? Cell(name_)
+                : name_ == kRnn + 1 ? kLstm
+                                    : kLateGru),
           direction_(Direction(settings.choice({"forward", "reverse", "bidirectional"}))),
           clip_(settings.number()),
           has_lengths_(settings.flag()),
@@ -65,6 +68,7 @@ private:
     };
 
     bool is_lstm() const { return cell_ <= kCoupledLstm; }
+    bool has_torch_order() const { return name_ > kRnn; }  // of the gates, in place of ONNX's
     int ways() const { return direction_ == kBoth ? 2 : 1; }
     int gates() const { return is_lstm() ? 4 : cell_ == kRnn ? 1 : 3; }
     int functions_of_a_way() const { return std::max(gates() - 1, 1); }
@@ -116,7 +120,7 @@ private:
             if (cell_ == kRnn) std::copy_n(row->sums, size_, row->hidden);
             // The memory is free to hold the state as it is reset, and the result the update gate.
             for (int64_t k = 0; cell_ == kGru && k < size_; ++k) row->memory[k] = row->sums[size_ + k] * row->hidden[k];
-            if (gates() == 3) std::copy_n(row->sums, size_, row->result);
+            if (gates() == 3) std::copy_n(row->sums + (has_torch_order() ? size_ : 0), size_, row->result);
         }
         if (cell_ == kGru) multiply(task, rows, count, &Row::memory, way * width_, {2 * size_, width_});
         for (const Row *row = rows; row < rows + count; ++row) {
@@ -148,7 +152,8 @@ private:
     }
 
     void lstm(const Row &row, const Function *functions, const float *peepholes) const {
-        float *const admit = row.sums, *const show = admit + size_, *const keep = show + size_;
+        float *const admit = row.sums, *const show = admit + (has_torch_order() ? 3 : 1) * size_;
+        float *const keep = admit + (has_torch_order() ? 1 : 2) * size_;
         float *const fresh = keep + size_, *const memory = row.memory;
         add(row.sums, row.input, width_);
         for (int64_t k = 0; peepholes && k < size_; ++k) {
@@ -170,7 +175,7 @@ private:
 
     void finish_gru(const Row &row, const Function &function, const float *bias) const {
         float *const fresh = row.sums + 2 * size_;
-        const float *const update = row.result, *const reset = row.sums + size_;
+        const float *const update = row.result, *const reset = row.sums + (has_torch_order() ? 0 : size_);
         if (bias) add(fresh, bias, size_);
         for (int64_t k = 0; cell_ == kLateGru && k < size_; ++k) fresh[k] *= reset[k];
         add(fresh, row.input + 2 * size_, size_);
@@ -196,6 +201,7 @@ private:
     }
 
     const Kernels &kernels_;
+    const int name_;
     const Cell cell_;
     const Direction direction_;
     const float clip_;

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import fx
+from torch import fx, nn
 
 from mkldnn_py.torch.backend.partitioning import SplitGraph
 from mkldnn_py.values.text import table
@@ -57,6 +57,10 @@ def explain(model: Callable[..., Any], *inputs: Any, **keywords: Any) -> Backend
     with torch.no_grad(), torch._dynamo.config.patch(limits):
         torch.compile(model, backend=watching, dynamic=False)(*inputs, **keywords)
     found = BackendExplanation([], [])
+    for name, module in model.named_modules() if isinstance(model, nn.Module) else ():
+        if isinstance(module, nn.RNNBase) and not torch._dynamo.config.allow_rnn:
+            why = "torch.compile does not trace a recurrent layer, nor the function that calls one"
+            found.left.append((f"{name} ({type(module).__name__})".strip(), why))
     for graph in graphs:
         found.left += graph.left
         for call, ops in graph.calls:

@@ -3,9 +3,19 @@
 from typing import Any
 
 import torch
+from torch.utils import _pytree
 
 from mkldnn_py.torch.dropin import foreign
-from mkldnn_py.torch.dropin.tensor import RULES, WITHOUT_RULES, lasting, ordinary, packed_value, replace_contents
+from mkldnn_py.torch.dropin.gradients import same_values
+from mkldnn_py.torch.dropin.tensor import (
+    RULES,
+    WITHOUT_RULES,
+    MkldnnTensor,
+    lasting,
+    ordinary,
+    packed_value,
+    replace_contents,
+)
 from mkldnn_py.torch.tensors import FLOAT_TYPES
 
 _PROPERTIES = ("shape", "ndim", "device", "requires_grad", "grad", "grad_fn", "is_leaf", "itemsize", "nbytes")
@@ -33,7 +43,7 @@ def _is_mkldnn(func: Any, tensor: Any) -> bool:
 def _to_dense(func: Any, tensor: Any, dtype: torch.dtype | None = None, *, masked_grad: bool | None = None) -> Any:
     if (value := packed_value(tensor)) is None:
         return NotImplemented
-    dense = value.copy()
+    dense = same_values(value.copy(), tensor) if value.is_mkldnn else value.copy()
     return dense if dtype in (None, dense.dtype) else (dense.dequantize() if dense.is_quantized else dense).to(dtype)
 
 
@@ -61,12 +71,24 @@ def _detach(func: Any, tensor: Any) -> Any:
     return NotImplemented if (value := packed_value(tensor)) is None else lasting(value)
 
 
+def _detach_in_place(func: Any, tensor: Any) -> Any:
+    return func(tensor) if foreign.is_mkldnn(tensor) else NotImplemented
+
+
+def _of_the_graph(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """Autograd knows the tensors themselves, and not the ordinary ones that stand in for them."""
+    ours = [x for x in _pytree.tree_leaves((args, kwargs)) if type(x) is MkldnnTensor]
+    if not all(map(foreign.is_mkldnn, ours)):
+        return NotImplemented
+    return func(*args, **kwargs)
+
+
 def _layout(func: Any, tensor: Any) -> Any:
     return torch._mkldnn if foreign.is_mkldnn(tensor) else torch.strided  # type: ignore[attr-defined]
 
 
 def _clone(func: Any, tensor: Any, **options: Any) -> Any:
-    return tensor.__deepcopy__({}) if foreign.is_mkldnn(tensor) and not options else NotImplemented
+    return same_values(tensor.__deepcopy__({}), tensor) if foreign.is_mkldnn(tensor) and not options else NotImplemented
 
 
 def _get_data(func: Any, tensor: Any) -> Any:
@@ -108,6 +130,8 @@ RULES.update(
         torch.Tensor.to_mkldnn: _to_mkldnn,
         torch.Tensor.contiguous: _contiguous,
         torch.Tensor.detach: _detach,
+        torch.Tensor.detach_: _detach_in_place,
         torch.Tensor.clone: _clone,
     }
 )
+RULES.update(dict.fromkeys((torch.autograd.grad, torch.Tensor.register_hook, torch.Tensor.retain_grad), _of_the_graph))

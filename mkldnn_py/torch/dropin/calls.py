@@ -96,6 +96,14 @@ def watch(module: nn.Module) -> None:
         module.register_forward_hook(leave, always_call=True)
 
 
+def unwatch(module: nn.Module) -> None:
+    """Take all of these hooks from a module."""
+    for hooks in (module._forward_pre_hooks, module._forward_hooks, module._state_dict_hooks):
+        for key in [key for key, hook in hooks.items() if hook in (enter, leave, plain_state)]:
+            del hooks[key]
+    vars(module).pop(_SOURCE, None)
+
+
 def keep_state_plain(module: nn.Module) -> None:
     """Give a module with packed weights the hook for its `state_dict`, unless it has it."""
     if plain_state not in module._state_dict_hooks.values():

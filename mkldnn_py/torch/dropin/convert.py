@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
-from mkldnn_py.torch.dropin import calls, copying, example_run, folded_models
+from mkldnn_py.torch.dropin import calls, copying, example_run, folded_models, scripting
 from mkldnn_py.torch.dropin.layer_rules import GEOMETRY_NAMES, LayerUse, is_plain
 from mkldnn_py.torch.dropin.modules import PACKED_CLASSES, FoldedBatchNorm, geometry_of, kind_of
 from mkldnn_py.torch.dropin.packed_value import PackedValue, pack, strides_like
@@ -22,6 +22,8 @@ from mkldnn_py.values.role import Role, make_role
 
 # Below this, torch's own float32 Linear was measured to be faster.
 _FEW_WEIGHTS = 2**18
+_FEW_UNITS = 64  # and below this, its LSTM
+_TOO_SMALL = "it is so small that torch is faster"
 # With a tensor subclass these leave their own fast kernels, which treat padding in another way.
 _WITH_OWN_KERNELS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 
@@ -73,6 +75,8 @@ def to_mkldnn(
             stacklevel=2,
         )
     with torch.inference_mode(False), torch.no_grad():
+        given, module = module, scripting.with_plain_layers(module, inplace)
+        inplace = inplace or module is not given
         uses = (
             example_run.Uses(module)
             if example_inputs is None
@@ -98,25 +102,24 @@ def finish(model: nn.Module, lines: list[Line]) -> nn.Module:
             module._note_weight()  # type: ignore[operator]
         if any(map(packed_value, module._parameters.values())):
             calls.keep_state_plain(module)
+            scripting.offer_methods(module)
     # Programs also call the main parts of a model, such as its encoder.
     for module in (model, *[child for child in model.children() if child._modules]):
         if module is model or any(map(packed_value, module.parameters())):
             calls.watch(module)
+            scripting.offer_methods(module)
     if ATTRIBUTE not in vars(model):
         is_folded = any(isinstance(module, FoldedBatchNorm) for module in model.modules())
         model.register_load_state_dict_pre_hook(
             folded_models.refuse_unfolded_state if is_folded else folded_models.take_folded_state
         )
-    for name in ("save", "save_to_buffer"):
-        if not hasattr(model, name):
-            vars(model)[name] = _refuse_jit_save
     vars(model)[ATTRIBUTE] = tuple(map(tuple, lines))
     return model
 
 
 def _refuse_jit_save(*arguments: Any, **options: Any) -> NoReturn:
-    """Stands for the methods that ``torch.jit.save`` calls, which torch's converted layers have. Pickles name it."""
-    raise UnsupportedError("a converted model is no ScriptModule; store it with mkldnn_py.torch.save(path, model)")
+    """Pickles of release 0.1 name this as the methods that ``torch.jit.save`` calls."""
+    raise UnsupportedError("this model was pickled by release 0.1; pass it through to_mkldnn again to script it")
 
 
 def _note_fusions(fast: nn.Module, probe: nn.Module) -> None:
@@ -147,6 +150,12 @@ def _packed_weights(
     weights = {}
     for value in model.parameters():
         seen, holders = uses.as_weight.get(names[id(value)], []), owners[id(value)]
+        (name, module, key), least = holders[0], _FEW_WEIGHTS
+        if isinstance(module, (nn.RNNBase, nn.RNNCellBase)) and value.ndim == 2 and packed_value(value) is None:
+            if reason := _why_dense(module, dtype):
+                lines.append(Line(f"{name}.{key}".lstrip("."), "left", reason))
+                continue
+            seen, least = [LayerUse("linear", 0, None, None, None)], 0
         layers = [module for _, module, key in holders if key == "weight" and kind_of(module)]
         if not (seen or layers) or packed_value(value) is not None:
             continue
@@ -155,7 +164,7 @@ def _packed_weights(
                 raise _StaysDense(f"{reader} reads its weight")
             if not seen and len(layers) < len(holders):
                 raise _StaysDense("it is tied to a module that stays dense")
-            weights[id(value)] = weight = _packed(value, seen or list(_declared_uses(layers)), dtype, tune)
+            weights[id(value)] = weight = _packed(value, seen or list(_declared_uses(layers)), dtype, tune, least)
             role = weight.tensor.role
             outcome = (
                 "converted",
@@ -175,19 +184,30 @@ def _packed_weights(
     return weights, lines
 
 
+def _why_dense(layer: nn.Module, dtype: torch.dtype) -> str | None:
+    """Tell why a recurrent layer is left to torch, if it is."""
+    if not isinstance(layer, (nn.LSTM, nn.GRU)) or layer.proj_size:
+        return "of the recurrent layers, only LSTM without projections and GRU are packed"
+    if dtype is not torch.float32 or any(x.dtype is not torch.float32 for x in layer.parameters()):
+        return "recurrent layers are packed in float32 only"
+    if isinstance(layer, nn.LSTM) and layer.hidden_size < _FEW_UNITS:
+        return _TOO_SMALL
+    return None
+
+
 def _declared_uses(layers: list[nn.Module]) -> Iterator[LayerUse]:
     for layer in layers:
         yield LayerUse(kind_of(layer) or "", 0, None, None, None, tuple(geometry_of(layer).values()))
 
 
-def _packed(value: torch.Tensor, uses: list[LayerUse], dtype: torch.dtype, tune: bool) -> MkldnnTensor:
+def _packed(value: torch.Tensor, uses: list[LayerUse], dtype: torch.dtype, tune: bool, least: int) -> MkldnnTensor:
     if not is_plain(value, FLOAT_TYPES):
         raise _StaysDense(f"its parameters are {type(value).__name__}, {value.dtype}, on {value.device}")
     first = uses[0]
     if len({(use.kind, use.swapped, use.geometry[3:4]) for use in uses}) > 1:
         raise _StaysDense("it is shared by layers of different kinds")
-    if first.kind == "linear" and value.dtype is dtype is torch.float32 and value.numel() < _FEW_WEIGHTS:
-        raise _StaysDense("it is so small that torch is faster")
+    if first.kind == "linear" and value.dtype is dtype is torch.float32 and value.numel() < least:
+        raise _StaysDense(_TOO_SMALL)
     values = value.detach().t() if first.swapped else value.detach()
     role = _role(first, tuple(values.shape), tune and len({use.x for use in uses}) == 1)
     return lasting(

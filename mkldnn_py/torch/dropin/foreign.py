@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from mkldnn_py.tensor import Tensor, from_dense
+from mkldnn_py.torch.dropin.gradients import same_values
 from mkldnn_py.torch.dropin.packed_value import PackedValue, strides_like
 from mkldnn_py.torch.dropin.tensor import MkldnnTensor, lasting, packed_value
 from mkldnn_py.torch.tensors import FLOAT_TYPES, mkldnn_to_dense
@@ -22,15 +23,18 @@ def to_dense(value: Any) -> Any:
     if not is_mkldnn(value):
         return value
     if (packed := packed_value(value)) is not None:
-        return packed.copy()
+        return same_values(packed.copy(), value)
     return mkldnn_to_dense(value) if isinstance(value, Tensor) else value.to_dense()
 
 
 def to_mkldnn(value: Any) -> Any:
     """Return an ordinary tensor of floats as a MkldnnTensor, and anything else as it is."""
-    if type(value) is not torch.Tensor or value.dtype not in FLOAT_TYPES or value.requires_grad or not value.is_cpu:
+    if type(value) is not torch.Tensor or value.dtype not in FLOAT_TYPES or not value.is_cpu:
         return value
-    return lasting(PackedValue(from_dense(value), value.dtype, strides_like(value), is_mkldnn=True))
+    if torch._C._is_tracing():
+        return value.to_mkldnn()
+    packed = PackedValue(from_dense(value.detach()), value.dtype, strides_like(value), is_mkldnn=True)
+    return same_values(lasting(packed), value)
 
 
 def call_densely(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], keep: object = None) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
@@ -13,12 +13,13 @@ from mkldnn_py.layers.operator import Operator
 from mkldnn_py.layers.shapes import CallShapes, call_shapes
 from mkldnn_py.torch.dropin import foreign
 from mkldnn_py.torch.dropin.deferred import Deferred, LayerInput, Padded, ValueForm, form_of
+from mkldnn_py.torch.dropin.gradients import INFERENCE_ONLY, NoGradient, is_recorded, recomputed
 from mkldnn_py.torch.dropin.packed_value import PackedValue
 from mkldnn_py.torch.dropin.tensor import (
-    INFERENCE_ONLY,
     RULES,
     deferred,
     deferred_value,
+    ordinary,
     packed_value,
     scope,
     with_strides,
@@ -106,18 +107,6 @@ def layer_use(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Layer
         return None
 
 
-class _NoGradient(torch.autograd.Function):
-    """Ties a result to what it came from, so that asking for a gradient cannot go unanswered."""
-
-    @staticmethod
-    def forward(ctx: Any, results: list[torch.Tensor], *sources: Any) -> torch.Tensor:
-        return results[0]
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> NoReturn:
-        raise UnsupportedError(INFERENCE_ONLY)
-
-
 def without_gradient(result: torch.Tensor, *sources: torch.Tensor | None) -> torch.Tensor:
     """Return the result of a packed layer, such that a gradient through it raises."""
     given = [x for x in sources if x is not None]
@@ -125,7 +114,7 @@ def without_gradient(result: torch.Tensor, *sources: torch.Tensor | None) -> tor
         type(x) in _PLAIN and forward_ad.unpack_dual(x).tangent is not None for x in given
     ):
         raise UnsupportedError(INFERENCE_ONLY)
-    return _NoGradient.apply([result], *given) if wants_gradient(*given) else result  # type: ignore[no-untyped-call]
+    return NoGradient.apply([result], *given) if wants_gradient(*given) else result  # type: ignore[no-untyped-call]
 
 
 def wants_gradient(*tensors: torch.Tensor | None) -> bool:
@@ -175,7 +164,17 @@ def _run_layer(func: Any, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     if not is_usual or is_watched():
         return NotImplemented
-    return _packed_layer(use, weight, source)
+    sources = [each for each in (x, use.weight, bias) if each is not None]
+    if not (weight.is_mkldnn and source is None and any(map(is_recorded, sources))):
+        return _packed_layer(use, weight, source)
+
+    def densely(*dense: torch.Tensor) -> Any:
+        others = {id(old): new for old, new in zip(sources, dense, strict=True)}
+        return func(*[others.get(id(a), a) for a in args], **{k: others.get(id(a), a) for k, a in kwargs.items()})
+
+    with torch.no_grad():
+        result = _packed_layer(use._replace(x=x.detach(), bias=bias if bias is None else bias.detach()), weight, None)
+    return result if result is NotImplemented else recomputed(ordinary(result).detach(), densely, *sources)
 
 
 class _CallPlan(NamedTuple):

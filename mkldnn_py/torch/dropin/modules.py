@@ -8,6 +8,7 @@ from torch import nn
 
 from mkldnn_py.errors import ArgumentError, UnsupportedError
 from mkldnn_py.layers import Conv, ConvTranspose, Layer, Linear
+from mkldnn_py.torch.dropin import at_once, foreign
 from mkldnn_py.torch.dropin.deferred import Deferred
 from mkldnn_py.torch.dropin.packed_value import PackedValue
 from mkldnn_py.torch.dropin.tensor import MkldnnTensor, packed_value
@@ -93,6 +94,10 @@ class PackedLayer(nn.Module):
 
     def _replace_weight(self, old: PackedValue, given: Any) -> None:
         """Bind a new parameter here and in tied layers. The former one stays as it was, for whoever has kept it."""
+        if len(given.shape) == 5 and len(old.shape) == 4 and given.shape[0] == getattr(self, "groups", None):
+            given = torch.as_tensor(foreign.to_dense(given)).flatten(0, 1)  # the legacy shape, with an axis for groups
+        elif type(given) is not MkldnnTensor:
+            given = foreign.to_dense(given)
         former, new = self.weight, given
         if tuple(given.shape) != old.shape:
             raise ArgumentError(f"{type(self).__name__}: weight must keep the shape {old.shape}")
@@ -105,6 +110,13 @@ class PackedLayer(nn.Module):
                 layer._note_weight()  # type: ignore[operator]
 
     def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
+        if type(self) is PackedLinear and not torch.compiler.is_compiling():
+            weight, bias = (
+                self._parameters.get("weight"),
+                self._parameters["bias"] if "bias" in self._parameters else self.bias,
+            )
+            if (result := at_once.linear(packed_value(weight), input, bias)) is not None:
+                return result
         return super().forward(input) if output_size is None else super().forward(input, output_size)  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:

@@ -16,6 +16,7 @@ from mkldnn_py.errors import ArgumentTypeError, UnsupportedError
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.tensor import Tensor
 from mkldnn_py.torch.dropin.deferred import Deferred
+from mkldnn_py.torch.dropin.gradients import INFERENCE_ONLY, same_values
 from mkldnn_py.torch.dropin.no_memory import refuse_pointers
 from mkldnn_py.torch.dropin.packed_value import PackedValue, unobserved
 from mkldnn_py.torch.tensors import FLOAT_TYPES, to_torch_dtype
@@ -31,7 +32,6 @@ _NO_STORAGE = "a MkldnnTensor has no dense memory; assign its .data or its .to_d
 _WITHOUT_NORM = (
     "this call reads a folded convolution without the batch norm that it holds; convert the dense model again"
 )
-INFERENCE_ONLY = "a model from mkldnn_py.torch.to_mkldnn is for inference and has no gradients; use the dense model"
 _CPU = torch.device("cpu")
 _INTEGERS = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
 
@@ -146,6 +146,8 @@ class MkldnnTensor(torch.Tensor):
         value = self._value
         if not isinstance(value, PackedValue):
             return repr(ordinary(self))
+        if value.is_mkldnn and value.tensor.role is None and value.is_float:
+            return f"{repr(value.copy().requires_grad_(self.requires_grad)).removesuffix(')')}, layout=torch._mkldnn)"
         return f"MkldnnTensor(shape={value.shape}, dtype={value.dtype}, layout={value.tensor.layout!r})"
 
 
@@ -251,7 +253,7 @@ def ordinary(tensor: Any) -> Any:
         value.keeps_copy |= bool(scope.modules)  # a model that reads it will do so on every call
         if torch._C._is_tracing():
             give_memory(tensor)
-        return value.lend()
+        return same_values(value.lend(), tensor) if value.is_mkldnn else value.lend()
     if not isinstance(value, Deferred):
         return value
     with WITHOUT_RULES():
@@ -273,6 +275,7 @@ def with_ordinary_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, An
     One that stands in for ATen's becomes ATen's, for TorchScript, for mkldnn's functions, and beside another.
     """
     lent: list[tuple[torch.Tensor, MkldnnTensor, int]] = []
+    origins: list[object] = []  # autograd's node for each
 
     def replaced(item: Any) -> Any:
         if type(item) is not MkldnnTensor:
@@ -283,21 +286,32 @@ def with_ordinary_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, An
             plain = plain.to_mkldnn()
         if plain is not item:
             lent.append((plain, item, 0 if value is None or plain.is_mkldnn else plain.untyped_storage()._cdata))
+            origins.append(plain.grad_fn)
         return plain
 
     result = func(*map(replaced, args), **{name: replaced(item) for name, item in kwargs.items()})
     values = [packed_value(item) for _, item, _ in lent]
     if returned := next((each for each in lent if each[0] is result), None):  # as a function in place does
         result = _take_changes(*returned)
+    _take_gradients(lent, origins)
     del lent[:], returned
     for value in filter(None, values):
         value.settle()
     return result
 
 
+def _take_gradients(lent: list[tuple[torch.Tensor, MkldnnTensor, int]], origins: list[object]) -> None:
+    """Let autograd follow a tensor whose stand-in was written to."""
+    for (plain, tensor, _), origin in zip(lent, origins, strict=True):
+        if plain.grad_fn is not origin and (value := packed_value(tensor)) is not None and value.is_mkldnn:
+            with WITHOUT_RULES():
+                replace_contents(tensor, same_values(lasting(value), plain))
+
+
 def _wants_mkldnn(func: Any, arguments: tuple[Any, ...]) -> bool:
     name = getattr(func, "__name__", "")
-    is_for_them = isinstance(func, torch.ScriptMethod) or ("mkldnn" in name and not name.startswith("to_"))
+    takes_dense = name.startswith(("to_", "mkldnn_rnn"))  # the second takes no mkldnn layout but its own
+    is_for_them = isinstance(func, torch.ScriptMethod) or ("mkldnn" in name and not takes_dense)
     return is_for_them or any(type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_mkldnn for x in arguments)
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from mkldnn_py.compiler import compiling as compiler
-from mkldnn_py.compiler.lending import Loan
+from mkldnn_py.compiler.lending import SharedConstants
 from mkldnn_py.compiler.network_report import NetworkReport
 from mkldnn_py.compiler.streaming.plan import POSITIONS_KEY
 from mkldnn_py.errors import ArgumentError, UnsupportedError, import_extra
@@ -69,7 +69,7 @@ def export(model: Any, path: str, options: dict[str, Any]) -> NetworkReport:
     decoder = _decoder(model, encoded)
     _log.info("Tracing the encoder")
     encoder, names = sources.proven(part, Example.of(part, inputs), sizes, {})
-    loan = Loan.between(encoder.blueprint, decoder.blueprint, DECODER)
+    loan = SharedConstants.between(encoder.blueprint, decoder.blueprint, DECODER)
     os.makedirs(path, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path) as folder:  # so that a failure leaves an earlier pair whole
         report = compiler.compile_network(decoder, lent := os.path.join(folder, DECODER), **options)

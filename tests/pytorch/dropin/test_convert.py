@@ -340,8 +340,6 @@ def test_whole_graph_tracers(tmp_path):
     fast = to_mkldnn(model)
     for wrapped in (torch.export.export(fast, (x,)).module(), torch.compile(fast, fullgraph=True, backend="aot_eager")):
         assert_same(wrapped(other), model(other))
-    with pytest.raises(RuntimeError, match="mkldnn_py.torch.save"):
-        torch.jit.save(fast, tmp_path / "model")
     torch.jit.save(torch.jit.trace(fast, x), tmp_path / "model")
     assert_same(torch.jit.load(tmp_path / "model")(other), model(other))
 

@@ -1,0 +1,78 @@
+"""Tie what our own code has computed to its sources, for autograd."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import torch
+from torch.autograd.function import once_differentiable
+
+from mkldnn_py.errors import UnsupportedError
+
+INFERENCE_ONLY = "a model from mkldnn_py.torch.to_mkldnn is for inference and has no gradients; use the dense model"
+Result = TypeVar("Result", bound=torch.Tensor)
+
+# Each function takes its result in a list, as autograd would make a view of an input that comes back.
+
+
+class NoGradient(torch.autograd.Function):
+    """Asking for a gradient through it raises, and so cannot go unanswered."""
+
+    @staticmethod
+    def forward(ctx: Any, results: list[torch.Tensor], *sources: Any) -> torch.Tensor:
+        return results[0]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> NoReturn:
+        raise UnsupportedError(INFERENCE_ONLY)
+
+
+def _in_layout(gradient: torch.Tensor | None, layout: torch.layout) -> torch.Tensor | None:
+    """Autograd wants the gradient of one of ATen's mkldnn tensors as another."""
+    return gradient if gradient is None or layout is torch.strided else gradient.to_mkldnn()
+
+
+def _true_layout(tensor: torch.Tensor) -> torch.layout:
+    with torch._C.DisableTorchFunctionSubclass():
+        return tensor.layout
+
+
+class _SameValues(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, results: list[torch.Tensor], source: torch.Tensor) -> torch.Tensor:
+        ctx.shape, ctx.layout = source.shape, _true_layout(source)
+        return results[0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:  # type: ignore[override]
+        return None, _in_layout(gradient.to_dense().reshape(ctx.shape), ctx.layout)
+
+
+def is_recorded(tensor: Any) -> bool:
+    """Tell whether autograd records what is done to `tensor`."""
+    return torch.is_grad_enabled() and isinstance(tensor, torch.Tensor) and tensor.requires_grad
+
+
+def same_values(result: Result, source: Any) -> Result:
+    """Return a new tensor, which has the values of `source`, such that its gradient goes there."""
+    return _SameValues.apply([result], source) if is_recorded(source) else result  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _Recomputed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, results: list[torch.Tensor], function: Any, *sources: torch.Tensor) -> torch.Tensor:
+        ctx.function = function
+        ctx.save_for_backward(*sources)
+        return results[0]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        with torch._C._EnableTorchFunction():
+            sources = [x.to_dense().detach().requires_grad_() for x in ctx.saved_tensors]
+            with torch.enable_grad():  # type: ignore[no-untyped-call]
+                return None, None, *torch.autograd.grad(ctx.function(*sources), sources, gradient.to_dense())
+
+
+def recomputed(result: torch.Tensor, function: Callable[..., torch.Tensor], *sources: torch.Tensor) -> torch.Tensor:
+    """Return what ``function(*sources)`` would. For a gradient, torch runs that after all, on dense tensors."""
+    return _Recomputed.apply([result], function, *sources)  # type: ignore[no-any-return, no-untyped-call]
