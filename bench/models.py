@@ -13,6 +13,7 @@ from harness import Row, race
 sys.path += [str(processes.BENCH.parent / folder) for folder in ("tests", "tests/pytorch", "tests/network")]
 warnings.filterwarnings("ignore", module="torch")
 IMAGE = (1, 3, 224, 224)
+GENERATING = ("t5-small", "Whisper tiny")
 DROP_IN_TARGETS = {
     "MobileNetV2": 1.7,
     **dict.fromkeys(("microsoft/resnet-50", "google/vit-base-patch16-224", "depthwise", "unet", "video", "audio"), 1),
@@ -66,6 +67,35 @@ def drop_in() -> Iterator[Row]:
     for name, target in DROP_IN_TARGETS.items():
         ours, eager = race([partial(contender, name, route) for route in routes[1:3]])
         yield Row(f"`to_mkldnn`, {f'small {name} net' if name.isalpha() else name}", "eager", ours, eager, target)
+
+
+def sequence_contender(name: str, route: str) -> Callable[[], object]:
+    import torch
+    import transformers
+
+    from mkldnn_py.torch import to_mkldnn
+
+    torch.set_grad_enabled(False)
+    transformers.logging.set_verbosity_error()
+    ids = torch.randint(2, 1000, (1, 24))
+    model: Any
+    if name == "t5-small":
+        model, x = transformers.T5ForConditionalGeneration(transformers.T5Config(decoder_start_token_id=0)), ids
+    elif name == "Whisper tiny":
+        model, x = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig()), torch.randn(1, 80, 3000)
+    elif name == "MiniLM":
+        sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+        model, x = transformers.BertModel(transformers.BertConfig(**sizes)), ids
+    else:
+        model, x = torch.nn.LSTM(256, 512, 2), torch.randn(50, 1, 256)
+    model = model.eval() if route == "eager" else to_mkldnn(model.eval())
+    return partial(model.generate, x, min_new_tokens=20, max_new_tokens=20) if name in GENERATING else partial(model, x)
+
+
+def sequences() -> Iterator[Row]:
+    for name in (*GENERATING, "MiniLM", "LSTM"):
+        ours, eager = race([partial(sequence_contender, name, route) for route in ("ours", "eager")], 7)
+        yield Row(f"`to_mkldnn`, {name}{', 20 tokens' if name in GENERATING else ''}", "eager", ours, eager, 1.25)
 
 
 def compiling() -> Iterator[Row]:

@@ -45,6 +45,7 @@ GROUPS = {
         single_kernels.kernels,
         files.streaming,
         models.drop_in,
+        models.sequences,
         models.loading,
         models.compiling,
     )

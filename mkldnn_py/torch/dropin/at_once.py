@@ -10,8 +10,10 @@ from torch.autograd import forward_ad
 from mkldnn_py.engine import follow_torch
 from mkldnn_py.layers.operator import Operator
 from mkldnn_py.layers.shapes import call_shapes
+from mkldnn_py.torch.dropin.gradients import is_recorded
 from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched
 from mkldnn_py.torch.dropin.packed_value import PackedValue
+from mkldnn_py.torch.dropin.tensor import packed_value
 from mkldnn_py.torch.tensors import borrow
 from mkldnn_py.values.dtypes import Array, DataType, Shape
 
@@ -38,8 +40,9 @@ def product(weight: PackedValue, x: Array, bias: Array | None) -> Array:
     return result
 
 
-def linear(weight: PackedValue | None, x: Any, bias: Any) -> torch.Tensor | None:
+def linear(parameter: Any, x: Any, bias: Any) -> torch.Tensor | None:
     """Return the result for a few ordinary rows, unless something must see the call or it needs a gradient."""
+    weight = packed_value(parameter)
     if weight is None or not is_plain(x) or x.requires_grad or weight.dtype is not torch.float32 or weight.swapped:
         return None
     shape, (outputs, inputs) = x.shape, weight.shape
@@ -47,7 +50,7 @@ def linear(weight: PackedValue | None, x: Any, bias: Any) -> torch.Tensor | None
         return None
     if bias is not None and not (is_plain(bias) and bias.shape == (outputs,) and not bias.requires_grad):
         return None
-    if is_watched() or forward_ad._current_level >= 0 or _is_in_a_mode():
+    if is_watched() or forward_ad._current_level >= 0 or _is_in_a_mode() or weight.is_folded or is_recorded(parameter):
         return None
     weight.settle()
     weight.fused = ()

@@ -43,7 +43,7 @@ class _SameValues(torch.autograd.Function):
         return results[0]
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         return None, _in_layout(gradient.to_dense().reshape(ctx.shape), ctx.layout)
 
 
@@ -54,7 +54,7 @@ def is_recorded(tensor: Any) -> bool:
 
 def same_values(result: Result, source: Any) -> Result:
     """Return a new tensor, which has the values of `source`, such that its gradient goes there."""
-    return _SameValues.apply([result], source) if is_recorded(source) else result  # type: ignore[no-any-return, no-untyped-call]
+    return _SameValues.apply([result], source) if is_recorded(source) else result  # type: ignore[no-untyped-call]
 
 
 class _Recomputed(torch.autograd.Function):
@@ -69,7 +69,7 @@ class _Recomputed(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         with torch._C._EnableTorchFunction():
             sources = [x.to_dense().detach().requires_grad_() for x in ctx.saved_tensors]
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad():
                 return None, None, *torch.autograd.grad(ctx.function(*sources), sources, gradient.to_dense())
 
 

@@ -115,7 +115,7 @@ class PackedLayer(nn.Module):
                 self._parameters.get("weight"),
                 self._parameters["bias"] if "bias" in self._parameters else self.bias,
             )
-            if (result := at_once.linear(packed_value(weight), input, bias)) is not None:
+            if (result := at_once.linear(weight, input, bias)) is not None:
                 return result
         return super().forward(input) if output_size is None else super().forward(input, output_size)  # type: ignore[no-any-return]
 

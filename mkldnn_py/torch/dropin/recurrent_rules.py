@@ -51,7 +51,8 @@ def _fits(weight: PackedValue | None, shape: Shape) -> bool:
 
 def _parameters(cell: str, given: Any, count: int, ways: int, inputs: int, size: int) -> list[list[Any]] | None:
     """Return the packed weights and the biases for each direction of each layer, if they fit."""
-    found, width = [], _GATES[cell] * size
+    found: list[list[Any]] = []
+    width = _GATES[cell] * size
     for start in range(0, len(given), count):
         weights, biases = list(map(packed_value, given[start : start + 2])), given[start + 2 : start + count]
         shapes = (width, inputs if len(found) < ways else ways * size), (width, size)

@@ -14,7 +14,11 @@ from mkldnn_py.torch.dropin.reports import ATTRIBUTE
 from mkldnn_py.torch.dropin.tensor import packed_value
 
 _DENSE_CLASSES: dict[type, type] = {packed: dense for dense, packed in PACKED_CLASSES.items()}
-_CONVOLUTIONS = {mkldnn.MkldnnConv1d: nn.Conv1d, mkldnn.MkldnnConv2d: nn.Conv2d, mkldnn.MkldnnConv3d: nn.Conv3d}
+_CONVOLUTIONS: dict[type, Any] = {
+    mkldnn.MkldnnConv1d: nn.Conv1d,
+    mkldnn.MkldnnConv2d: nn.Conv2d,
+    mkldnn.MkldnnConv3d: nn.Conv3d,
+}
 _METHODS = ("__prepare_scriptable__", "save", "save_to_buffer")
 
 
