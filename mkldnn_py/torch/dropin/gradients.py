@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from mkldnn_py.errors import UnsupportedError
 
@@ -65,8 +64,9 @@ class _Recomputed(torch.autograd.Function):
         return results[0]
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise UnsupportedError("a packed weight has no gradient of a gradient; use its to_dense()")
         with torch._C._EnableTorchFunction():
             sources = [x.to_dense().detach().requires_grad_() for x in ctx.saved_tensors]
             with torch.enable_grad():
