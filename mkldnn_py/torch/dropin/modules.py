@@ -110,12 +110,10 @@ class PackedLayer(nn.Module):
                 layer._note_weight()  # type: ignore[operator]
 
     def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
-        if type(self) is PackedLinear and not torch.compiler.is_compiling():
-            weight, bias = (
-                self._parameters.get("weight"),
-                self._parameters["bias"] if "bias" in self._parameters else self.bias,
-            )
-            if (result := at_once.linear(weight, input, bias)) is not None:
+        own = self._parameters
+        if type(self) is PackedLinear and "bias" in own and not torch.compiler.is_compiling():
+            result = at_once.linear(own.get("weight"), input, own["bias"])
+            if result is not None:
                 return result
         return super().forward(input) if output_size is None else super().forward(input, output_size)  # type: ignore[no-any-return]
 

@@ -90,7 +90,8 @@ def test_plain_torch_runs_a_saved_script(tmp_path, scripts):
     assert_close(loaded(x), model(x))
     assert_close(loaded(x.to_mkldnn()).to_dense(), model(x))
     if scripts:
-        code = "import sys, torch; torch.jit.load(sys.argv[1])(torch.ones(1, 4, 6, 6)); assert 'mkldnn_py' not in sys.modules"
+        code = "import sys, torch; torch.jit.load(sys.argv[1])(torch.ones(1, 4, 6, 6))"
+        code += "; assert 'mkldnn_py' not in sys.modules"
         subprocess.run([sys.executable, "-c", code, tmp_path / "model"], check=True)
 
 
