@@ -200,9 +200,12 @@ public:
         for (int64_t item; task.take(item);) {
             const int64_t index = in_phases_ ? item / counts[task.phase] : item;
             if (index != group.index) find_group(task, index, group);
-            if (in_phases_) (this->*stages[task.phase])(task, group, item % counts[task.phase]);
-            for (int stage = 0; !in_phases_ && stage < 4; ++stage) {
-                for (int64_t each = 0; each < counts[stage]; ++each) (this->*stages[stage])(task, group, each);
+            // Each stage has a name, as GCC's bounds check miscompiles a call straight from the array.
+            const Stage of_phase = stages[task.phase];
+            if (in_phases_) (this->*of_phase)(task, group, item % counts[task.phase]);
+            for (int k = 0; !in_phases_ && k < 4; ++k) {
+                const Stage stage = stages[k];
+                for (int64_t each = 0; each < counts[k]; ++each) (this->*stage)(task, group, each);
             }
         }
     }
