@@ -134,7 +134,9 @@ def test_pack_reads_torchscript(tmp_path, kind):
     torch.jit.save(torch.jit.trace(source, x) if kind == "trace" else torch.jit.script(source), tmp_path / "script")
     mk.pack(tmp_path / "script", tmp_path / "packed")
     assert mk.load(tmp_path / "packed")["0.0.weight"].shape == (8, 2, 3, 3)
-    assert_close(load(tmp_path / "packed", model, strict=source is model)(x), model(x))
+    with pytest.warns(mk.RepackWarning, match="1 of its weights"):  # a checkpoint does not name its groups
+        loaded = load(tmp_path / "packed", model, strict=source is model)
+    assert_close(loaded(x), model(x))
 
 
 def test_a_layer_takes_a_legacy_weight():
