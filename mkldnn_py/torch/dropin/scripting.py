@@ -39,10 +39,14 @@ class ScriptMethod:
         return getattr(torch.jit.script(dense_copy(model)), self.name)(*arguments, **options)
 
 
+def _is_ours(module: nn.Module, name: str) -> bool:
+    return str(getattr(vars(module).get(name), "__module__", "")).startswith("mkldnn_py.")
+
+
 def offer_methods(module: nn.Module) -> None:
-    """Give a module the methods for TorchScript that its class lacks."""
+    """Give a module the methods for TorchScript, unless it has attributes of its own by those names."""
     for name in _METHODS:
-        if not hasattr(type(module), name) and name not in module._modules:
+        if not hasattr(module, name) or _is_ours(module, name):
             vars(module)[name] = ScriptMethod(module, name)
 
 
@@ -54,7 +58,7 @@ def dense_copy(model: nn.Module) -> nn.Module:
         calls.unwatch(module)
         kind = type(module)
         module.__class__ = nn.Identity if kind is FoldedBatchNorm else _DENSE_CLASSES.get(kind, kind)
-        for name in (ATTRIBUTE, *_METHODS):
+        for name in (ATTRIBUTE, *[name for name in _METHODS if _is_ours(module, name)]):
             vars(module).pop(name, None)
     return dense
 

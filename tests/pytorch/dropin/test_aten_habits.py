@@ -193,3 +193,10 @@ def test_a_few_rows_run_at_once():
     fast, x = to_mkldnn(model), torch.randn(512, 3).t()
     assert_close(fast(x), model(x))
     assert packed_value(fast.weight).plans.get((3, 512)) is not None
+
+
+def test_a_model_keeps_its_own_attribute_called_save():
+    model, _ = small_net()
+    model.save = [4, 6]
+    fast = to_mkldnn(model)
+    assert fast.save == fast.__prepare_scriptable__().save == [4, 6]
