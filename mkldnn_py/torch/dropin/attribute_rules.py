@@ -71,10 +71,6 @@ def _detach(func: Any, tensor: Any) -> Any:
     return NotImplemented if (value := packed_value(tensor)) is None else lasting(value)
 
 
-def _detach_in_place(func: Any, tensor: Any) -> Any:
-    return func(tensor) if foreign.is_mkldnn(tensor) else NotImplemented
-
-
 def _of_the_graph(func: Any, *args: Any, **kwargs: Any) -> Any:
     """Autograd knows the tensors themselves, and not the ordinary ones that stand in for them."""
     ours = [x for x in _pytree.tree_leaves((args, kwargs)) if type(x) is MkldnnTensor]
@@ -130,7 +126,7 @@ RULES.update(
         torch.Tensor.to_mkldnn: _to_mkldnn,
         torch.Tensor.contiguous: _contiguous,
         torch.Tensor.detach: _detach,
-        torch.Tensor.detach_: _detach_in_place,
+        torch.Tensor.detach_: _of_the_graph,
         torch.Tensor.clone: _clone,
     }
 )

@@ -25,9 +25,9 @@ class NoGradient(torch.autograd.Function):
         raise UnsupportedError(INFERENCE_ONLY)
 
 
-def _in_layout(gradient: torch.Tensor | None, layout: torch.layout) -> torch.Tensor | None:
+def _in_layout(gradient: torch.Tensor, layout: torch.layout) -> torch.Tensor:
     """Autograd wants the gradient of one of ATen's mkldnn tensors as another."""
-    return gradient if gradient is None or layout is torch.strided else gradient.to_mkldnn()
+    return gradient if layout is torch.strided else gradient.to_mkldnn()
 
 
 def _true_layout(tensor: torch.Tensor) -> torch.layout:

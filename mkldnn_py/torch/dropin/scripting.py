@@ -67,8 +67,8 @@ def with_plain_layers(model: nn.Module, inplace: bool) -> nn.Module:
     """Return a model with torch's ordinary layers in place of those from ``torch.utils.mkldnn``, if it has any."""
     plain = {id(module): layer for module in model.modules() if (layer := _plain_layer(module)) is not None}
     for name, module in model.named_modules():
-        holds_mkldnn = any(x.is_mkldnn and packed_value(x) is None for x in module.buffers())
-        if isinstance(module, torch.jit.ScriptModule) and holds_mkldnn and id(module) not in plain:
+        is_scripted = isinstance(module, torch.jit.ScriptModule) and id(module) not in plain
+        if is_scripted and any(x.is_mkldnn and packed_value(x) is None for x in module.buffers()):
             raise UnsupportedError(
                 f"to_mkldnn: {name or 'the model'} is scripted around torch's own mkldnn weights; "
                 "give its file to mkldnn_py.pack, and the result to mkldnn_py.torch.load"
@@ -85,7 +85,8 @@ def with_plain_layers(model: nn.Module, inplace: bool) -> nn.Module:
 
 
 def _plain_layer(module: Any) -> nn.Module | None:
-    kind, layer = type(module), nn.Module()
+    kind = type(module)
+    layer: nn.Module
     if not isinstance(module, torch.jit.ScriptModule) or kind.__module__ != mkldnn.__name__:
         return None
     values = {name: x.to_dense() for name, x in module.named_buffers()}
