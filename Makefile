@@ -104,10 +104,10 @@ $(VENV)/installed-$(subst /,_,$(ONEDNN)): $(SOURCES) $(VENV)/has-build
 $(CONDA)/lib/libdnnl.so.3:
 	micromamba create --yes --quiet --prefix $(CONDA) --channel conda-forge 'onednn=3.12=omp*'
 
-build/site-system: $(SOURCES) $(VENV)/has-build | $(CONDA)/lib/libdnnl.so.3
+# In the folder of the default build, so that only what uses oneDNN is compiled again.
+build/site-system: $(SOURCES) $(VENV)/has-build | install $(CONDA)/lib/libdnnl.so.3
 	rm -rf $@
-	LD_LIBRARY_PATH=$(CONDA)/lib $(BUILD) --target $@ -Cbuild-dir=build/system -Csetup-args=-Donednn=$(CONDA) \
-		-Csetup-args=-Doptimization=0
+	LD_LIBRARY_PATH=$(CONDA)/lib $(BUILD) --target $@ -Cbuild-dir=build/default -Csetup-args=-Donednn=$(CONDA)
 
 build/site-sanitize: $(SOURCES) $(VENV)/has-build
 	rm -rf $@

@@ -29,6 +29,7 @@ cython_args = ['-I', meson.project_source_root()]
 subdir('cli')
 subdir('engine')
 subdir('onednn')
+subdir('torch/dropin')
 subdir('values')
 
 foreach name, libraries : {'_conv': onednn, 'descriptor': basics, 'reorder': basics, 'tensor': basics}

@@ -18,7 +18,7 @@ import mkldnn_py as mk
 ROOT = Path(__file__).parents[1]
 BF16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = [np.dtype(dtype) for dtype in (np.float32, BF16, np.float16, np.int32, np.int8, np.uint8)]
-not_sanitized = pytest.mark.skipif("asan" in os.getenv("LD_PRELOAD", ""), reason="AddressSanitizer changes memory use")
+not_sanitized = pytest.mark.skipif("asan" in os.getenv("LD_PRELOAD", ""), reason="ASan changes memory use and signals")
 REAL_SIZES = bool(os.getenv("SWEEP_REAL_SIZES"))  # for tests/sweep.py; too slow for every run
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 

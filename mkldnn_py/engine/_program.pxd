@@ -7,6 +7,7 @@ cimport mkldnn_py.engine._engine as engine
 
 
 cpdef int thread_count() except -1
+cpdef follow_torch()
 cdef int enter_openmp(int threads) except -1
 cdef char* start_of(cnp.ndarray array, const engine.Extent& needed, int index) except? NULL
 

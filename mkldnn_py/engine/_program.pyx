@@ -63,7 +63,7 @@ def count_cores_again():
     engine.set_quota(cores_in_quota() or 0)
 
 
-def follow_torch():
+cpdef follow_torch():
     """Let what this thread runs in the next milliseconds use torch's threads."""
     thread_count()
     engine.note_team(engine.openmp_thread_count())

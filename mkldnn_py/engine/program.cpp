@@ -119,10 +119,12 @@ void Frame::note_extents(const Step &step, const Needs &needs) {
     require(needs.arguments.size() == step.places.size(), "another number of arguments");
     for (size_t k = 0; k < step.places.size(); ++k) {
         const auto [kind, index, formula] = step.places[k];
-        const auto [bytes, is_written] = needs.arguments[k];
+        const auto [bytes, is_written, itemsize] = needs.arguments[k];
         const int64_t offset = values_[formula];
         require(offset >= 0 && offset <= kMostBytes, "offsets within their limits");
         if (!bytes) continue;
+        const intptr_t start = kind == Place::kConstant ? intptr_t(program_.constants[index].start) : 0;
+        require((start + offset) % itemsize == 0, "arguments that are aligned for their types");
         const int64_t end = offset + bytes;
         if (kind == Place::kConstant) {
             const bool fits = !is_written && end <= program_.constants[index].bytes;

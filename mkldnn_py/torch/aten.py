@@ -3,9 +3,10 @@
 They take ordinary tensors, torch's own mkldnn tensors, and ours.
 """
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
@@ -13,9 +14,9 @@ from mkldnn_py import weights
 from mkldnn_py.engine import follow_torch
 from mkldnn_py.errors import ArgumentError, ArgumentTypeError
 from mkldnn_py.tensor import Tensor, from_dense
-from mkldnn_py.torch.dropin.gradients import same_values
+from mkldnn_py.torch import tensors
+from mkldnn_py.torch.dropin.gradients import same_values, traced_as
 from mkldnn_py.torch.dropin.tensor import MkldnnTensor, packed_value
-from mkldnn_py.torch.tensors import mkldnn_to_dense
 from mkldnn_py.values.dtypes import to_data_type
 from mkldnn_py.values.geometry import IntsLike
 
@@ -36,6 +37,31 @@ __all__ = [
 
 Size = Sequence[int] | None
 get_mkldnn_dtype = get_onednn_dtype = to_data_type
+_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+
+
+class AtenArgumentError(ArgumentError, RuntimeError):
+    """Callers of ATen catch RuntimeError."""
+
+
+class AtenArgumentTypeError(ArgumentTypeError, RuntimeError):
+    """Callers of ATen catch RuntimeError."""
+
+
+def _raising_as_aten(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except ArgumentError as error:
+            raise AtenArgumentError(*error.args) from None
+        except ArgumentTypeError as error:
+            raise AtenArgumentTypeError(*error.args) from None
+
+    return call
+
+
+mkldnn_to_dense = _raising_as_aten(tensors.mkldnn_to_dense)
 
 
 def _elements(tensor: Any) -> Any:
@@ -46,14 +72,18 @@ def _elements(tensor: Any) -> Any:
 
 def _standing_for(source: Any, packed: Tensor) -> MkldnnTensor:
     result = MkldnnTensor(packed)
+    if torch._C._is_tracing() and isinstance(source, torch.Tensor):
+        return traced_as(result, source.clone())
     return same_values(result, source) if result.is_floating_point() else result
 
 
+@_raising_as_aten
 def dense_to_mkldnn(self: torch.Tensor, dtype: torch.dtype | None = None) -> MkldnnTensor:
     """Copy a tensor into packed bytes, as ``Tensor.to_mkldnn`` does. A quantized one keeps its scales."""
     return _standing_for(self, from_dense(_elements(self), dtype))
 
 
+@_raising_as_aten
 def mkldnn_reorder_conv2d_weight(
     self: torch.Tensor,
     padding: IntsLike = 0,
@@ -68,6 +98,7 @@ def mkldnn_reorder_conv2d_weight(
     )
 
 
+@_raising_as_aten
 def mkldnn_reorder_conv3d_weight(
     self: torch.Tensor,
     padding: IntsLike = 0,
@@ -82,6 +113,7 @@ def mkldnn_reorder_conv3d_weight(
     )
 
 
+@_raising_as_aten
 def _reorder_convolution_weight(
     self: torch.Tensor,
     padding: IntsLike = 0,
@@ -102,6 +134,7 @@ def _reorder_convolution_weight(
     return _standing_for(self, reorder(_elements(self), padding, stride, dilation, groups, input_size or None))
 
 
+@_raising_as_aten
 def _reorder_convolution_transpose_weight(
     self: torch.Tensor,
     padding: IntsLike = 0,
@@ -116,11 +149,13 @@ def _reorder_convolution_transpose_weight(
     return _standing_for(self, weights.reorder_conv_transpose_weight(_elements(self), *geometry, input_size or None))
 
 
+@_raising_as_aten
 def _reorder_linear_weight(self: torch.Tensor, batch_size: int | None = None) -> MkldnnTensor:
     """Pack a linear layer's weight."""
     return _standing_for(self, weights.reorder_linear_weight(_elements(self), batch_size))
 
 
+@_raising_as_aten
 def _reorder_mkldnn_rnn_layer_weight(
     weight0: torch.Tensor,
     weight1: torch.Tensor,
@@ -137,6 +172,7 @@ def _reorder_mkldnn_rnn_layer_weight(
     return [_reorder_linear_weight(weight0), _reorder_linear_weight(weight1)]
 
 
+@_raising_as_aten
 def qconv_prepack(
     weight: torch.Tensor,
     w_scales: torch.Tensor,
@@ -158,6 +194,7 @@ def qconv_prepack(
     return _reorder_convolution_weight(quantized, padding, stride, dilation, groups, x_shape)
 
 
+@_raising_as_aten
 def qlinear_prepack(weight: torch.Tensor, x_shape: Size = None) -> MkldnnTensor:
     """Pack a linear layer's weight of int8 or qint8."""
     if not isinstance(weight, torch.Tensor) or weight.dtype not in (torch.int8, torch.qint8):

@@ -4,10 +4,11 @@ cimport cython
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport calloc, free
 
 from mkldnn_py.values._arrays cimport wrap
+from mkldnn_py.values._dlpack_abi cimport DLLegacy, DLVersioned, DLView
 
 import numpy as np
 
@@ -16,28 +17,6 @@ from mkldnn_py.errors import AllocationError, ArgumentError, ArgumentTypeError, 
 
 cnp.import_array()
 
-
-cdef extern from "values/dlpack_abi.h" nogil:
-    struct DLView:
-        void* data
-        int32_t device_type
-        int32_t ndim
-        uint8_t code
-        uint8_t bits
-        uint16_t lanes
-        int64_t* shape
-        int64_t* strides
-        uint64_t byte_offset
-    struct DLLegacy:
-        DLView view
-        void* context
-        void (*deleter)(DLLegacy*) noexcept
-    struct DLVersioned:
-        uint32_t major
-        void* context
-        void (*deleter)(DLVersioned*) noexcept
-        uint64_t flags
-        DLView view
 
 cdef extern from "Python.h":
     int Py_IsInitialized() nogil

@@ -419,6 +419,7 @@ def recurrences(t):
     cell, direction = t.pick(*recurrent.CELLS), t.pick(*recurrent.DIRECTIONS)
     (gates, count, extras), ways = recurrent.CELLS[cell], len(recurrent.DIRECTIONS[direction])
     steps, batch, size, clip = t.pick(1, 2, 7), t.pick(1, 2, 7, 15), t.length(), t.pick(np.inf, 1.0)
+    size += t.pick(0, 0, 230)  # so that threads share a step
     x, weight = t.normal(steps, batch, ways * gates * size), t.normal(ways * gates * size, size) / size
     states, extra = [t.normal(ways, batch, size) for _ in range(2)], t.normal(ways, extras * size)
     lengths = t.rng.integers(0, steps + 1, batch)

@@ -44,6 +44,8 @@ def filling(base, offset=0):
         (lambda: filling(np.zeros(8)), "only read"),
         (lambda: filling(1), "arguments that exist"),
         (lambda: filling(0, -1), "offsets"),
+        (lambda: Program(1, [(calls.fill(2, 4), [(0, 2), (np.zeros(1), 0)])]), "aligned"),
+        (lambda: Program(1, [(calls.fill(2, 4), [(0, 0), (np.zeros(8, np.uint8)[1:], 0)])]), "aligned"),
         (lambda: alone(FILL, 1), "number of arguments"),
         (lambda: alone(calls.fill(2**70, 1), 2), "limit"),
         (lambda: alone(calls.Call("unheard of"), 0), "no such operator"),

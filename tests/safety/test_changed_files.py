@@ -11,7 +11,7 @@ import onnx
 import pytest
 import torch
 from building import Model
-from support import run_code
+from support import not_sanitized, run_code
 
 import mkldnn_py as mk
 from mkldnn_py.checkpoints import checkpoint
@@ -116,6 +116,7 @@ def test_a_source_that_is_being_packed(tmp_path, monkeypatch):
     assert not (tmp_path / "packed").exists()
 
 
+@not_sanitized
 def test_the_fault_of_another_mapping_still_ends_the_process(tmp_path):
     code = """
     import mmap

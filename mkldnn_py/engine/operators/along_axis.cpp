@@ -113,8 +113,8 @@ public:
         read_source(sizes, needs, 1);
         count_ = sizes.next();
         const int64_t bytes = product({outer_, count_, inner_});
-        needs.reads(8 * count_);
-        needs.writes(bytes);
+        needs.reads(8 * count_, 8);
+        needs.writes(bytes, 1);
         needs.add_ranges(outer_ * count_, double(bytes));
     }
 
@@ -168,7 +168,7 @@ public:
 
     void resize(Sizes &sizes, Needs &needs) override {
         read_source(sizes, needs, sizeof(T));
-        needs.writes(bytes_);
+        needs.writes(bytes_, sizeof(T));
         needs.add_ranges(outer_ * divide_up(inner_, kColumns), double(bytes_));
     }
 

@@ -15,7 +15,7 @@ protected:
         length_ = sizes.next(1, kMostBytes);
         inner_ = sizes.next(1, kMostBytes);
         bytes_ = product({outer_, length_, inner_, itemsize});
-        needs.reads(bytes_);
+        needs.reads(bytes_, itemsize);
     }
 
     // Calls visit(slab, part) for each slab that some units lie in, where a slab has `count` of them.

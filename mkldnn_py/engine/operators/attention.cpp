@@ -27,7 +27,7 @@ protected:
         const Form forms[] = {{rows, width_}, {rows, depth_}, {depth_, columns_}, {columns_, width_}, {rows, columns_}};
         read_matrices(sizes, needs, forms, has_mask_ ? 5 : 4);
         require(!shifts_ || matrices_ % shifts_ == 0, "a shift for each part of the batch");
-        if (shifts_) needs.reads(shifts_ * sizeof(int64_t));
+        if (shifts_) needs.reads(shifts_ * sizeof(int64_t), 8);
         scores_stride_ = round_up(columns_ + kPanel, kPanel) | kPanel;  // a band's last vector may reach further
         return double(matrices_) * (rows + 8) * columns_ * (depth_ + width_) / 2;
     }

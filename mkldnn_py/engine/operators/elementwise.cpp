@@ -94,8 +94,8 @@ public:
 
     void resize(Sizes &sizes, Needs &needs) override {
         bytes_ = product({sizes.next(1, kMostBytes), itemsize_});
-        needs.writes(bytes_);
-        needs.reads(itemsize_);
+        needs.writes(bytes_, itemsize_);
+        needs.reads(itemsize_, itemsize_);
         needs.add_ranges(divide_up(bytes_, kLineBytes), bytes_ / 4.0);
     }
 
@@ -122,9 +122,9 @@ public:
 
     void resize(Sizes &sizes, Needs &needs) override {
         const int64_t count = sizes.next(1, kMostBytes);
-        needs.reads(count);
-        needs.reads(256);
-        needs.writes(count);
+        needs.reads(count, 1);
+        needs.reads(256, 1);
+        needs.writes(count, 1);
         needs.add_ranges(count, 4.0 * count);
     }
 
@@ -147,7 +147,9 @@ public:
     void resize(Sizes &sizes, Needs &needs) override {
         count_ = sizes.next(1, kMostBytes / 4);
         needs.reads(4 * count_);
-        for (const int64_t bytes : {count_, int64_t(4), int64_t(1)}) needs.writes(bytes);
+        needs.writes(count_, 1);
+        needs.writes(4);
+        needs.writes(1, 1);
         needs.add_ranges(divide_up(count_, kLineBytes), double(count_));
         needs.phases.push_back(needs.phases[0]);
         parts_ = needs.phases[0].items;

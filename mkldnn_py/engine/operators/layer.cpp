@@ -100,7 +100,7 @@ Operand Layer::read_operand(Settings &settings) {
 
 void Layer::declare_floats(int64_t weights, Needs &needs, int itemsize) {
     needs.reads(source_bytes(geometry_, 4));
-    needs.reads(product({weights, itemsize}));
+    needs.reads(product({weights, itemsize}), itemsize);
     float_weights_ = itemsize == 4 ? weights : 0;
 }
 
@@ -112,22 +112,23 @@ bool Layer::flushes_subnormals(char *const *arguments) {
 void Layer::declare_output(Needs &needs) {
     const int64_t channels = geometry_.channels();
     if (needs.arguments.size() == kBias) needs.reads(has_bias_ ? 4 * channels : 0);
-    needs.writes(result_bytes(geometry_, size_of(epilogue_.result_type)));
+    const int result_itemsize = size_of(epilogue_.result_type);
+    needs.writes(result_bytes(geometry_, result_itemsize), result_itemsize);
     const Broadcast *broadcast = broadcasts_.data();
     const auto declare = [&](Operand &operand, int itemsize) {
         const Broadcast own = *broadcast++;
         operand.row_stride = own == Broadcast::kFull     ? channels
                              : own == Broadcast::kResult ? geometry_.result_stride
                                                          : 0;
-        if (own == Broadcast::kScalar) needs.reads(itemsize);
-        if (own == Broadcast::kChannel) needs.reads(channels * itemsize);
-        if (own == Broadcast::kFull) needs.reads(product({geometry_.rows(), channels, itemsize}));
+        if (own == Broadcast::kScalar) needs.reads(itemsize, itemsize);
+        if (own == Broadcast::kChannel) needs.reads(channels * itemsize, itemsize);
+        if (own == Broadcast::kFull) needs.reads(product({geometry_.rows(), channels, itemsize}), itemsize);
     };
     declare(epilogue_.scale, 4);
     declare(epilogue_.shift, 4);
     declare(epilogue_.residual, size_of(epilogue_.residual_type));
     for (PostOp &step : epilogue_.steps) declare(step.operand, 4);
-    if (skips_rows_) needs.reads(geometry_.rows());
+    if (skips_rows_) needs.reads(geometry_.rows(), 1);
 }
 
 void Layer::move_operands(char **arguments, int64_t rows) const {

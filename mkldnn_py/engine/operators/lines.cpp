@@ -51,13 +51,13 @@ public:
         require(!IsOfBytes || geometry.taps() <= kMostExactTaps, "so few taps that floats hold their sums exactly");
         const int64_t weights = product({round_up(geometry.groups, kPanel), geometry.taps()});
         if (IsOfBytes) {
-            needs.reads(source_bytes(geometry, 1));
+            needs.reads(source_bytes(geometry, 1), 1);
             needs.reads(product({weights, 4}));
         } else {
             declare_floats(weights, needs);
         }
         declare_output(needs);
-        if (IsOfBytes) needs.reads(1);
+        if (IsOfBytes) needs.reads(1, 1);
         lines_.cut(geometry, 8.0 * geometry.rows() * geometry.groups, needs);
         sums_at_ = needs.own(IsOfBytes ? 4 * kDepthwiseRun * lines_.width() : 0);
     }
@@ -113,8 +113,8 @@ public:
         const int itemsize = kind_ == kMaxOfBytes ? 1 : 4;
         geometry_ = read_geometry(sizes);
         require_single_channels(geometry_);
-        needs.reads(source_bytes(geometry_, itemsize));
-        needs.writes(result_bytes(geometry_, itemsize));
+        needs.reads(source_bytes(geometry_, itemsize), itemsize);
+        needs.writes(result_bytes(geometry_, itemsize), itemsize);
         const Axis &width = geometry_.width;
         const bool is_thin = geometry_.groups < 8 && width.stride <= 4;
         const bool overlaps = width.stride == 1 && std::min(width.kernel, geometry_.height.kernel) >= 4;

@@ -57,12 +57,12 @@ public:
         const Geometry &geometry = geometry_ = read_geometry(sizes);
         words_ = product({geometry.taps(), geometry.inputs});
         panels_ = geometry.groups * divide_up(geometry.outputs, kPanel);
-        needs.reads(source_bytes(geometry, 4));
+        needs.reads(source_bytes(geometry, 4), 1);
         needs.reads(product({panels_, words_, 4 * kPanel}));
         needs.reads(is_bfloat_ ? 0 : panels_ * (4 * kPanel + words_));
         declare_output(needs);
-        needs.reads(!is_bfloat_);
-        needs.reads(has_weight_zeros_ ? geometry.channels() : 0);
+        needs.reads(!is_bfloat_, 1);
+        needs.reads(has_weight_zeros_ ? geometry.channels() : 0, 1);
         // With fewer rows or words, most of each matrix would be padding.
         uses_amx_ = kernels_.amx && geometry.rows() >= 4 && words_ >= 4;
         if (uses_amx_) return cut_for_amx(needs);

@@ -24,7 +24,7 @@ public:
             if (type_ >= kInt64) append(number);
         }
         require(!bytes_.empty(), "a number");
-        needs.writes(bytes_.size());
+        needs.writes(bytes_.size(), 1);
         needs.add_items(1, 0);
     }
 
@@ -53,7 +53,7 @@ public:
         const int64_t count = sizes.next(1, kMostBytes / 8);
         first_ = sizes.next(INT64_MIN, INT64_MAX);
         step_ = sizes.next(INT64_MIN, INT64_MAX);
-        needs.writes(8 * count);
+        needs.writes(8 * count, 8);
         needs.add_ranges(count, 8.0 * count);
     }
 

@@ -100,6 +100,7 @@ public:
     struct Extent {
         int64_t bytes;  // from the argument's pointer on
         bool is_written;
+        int itemsize = 1;  // to which the pointer must be aligned
     };
 
     // So many `units` of work, which are handed out as so many `items`.
@@ -123,8 +124,8 @@ public:
         shared_bytes = own_bytes = 0;
     }
 
-    void reads(int64_t bytes) { arguments.push_back({bytes, false}); }
-    void writes(int64_t bytes) { arguments.push_back({bytes, true}); }
+    void reads(int64_t bytes, int itemsize = 4) { arguments.push_back({bytes, false, itemsize}); }
+    void writes(int64_t bytes, int itemsize = 4) { arguments.push_back({bytes, true, itemsize}); }
 
     // Set scratch space aside, for all threads together or for each one, and return its offset.
     int64_t shared(int64_t bytes) { return reserve(shared_bytes, bytes); }

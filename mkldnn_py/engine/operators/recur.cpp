@@ -1,4 +1,5 @@
 // The steps of an LSTM, a GRU or an RNN. An item takes some sequences through all of their steps, in one direction.
+// With few sequences and large weights, the threads share each step's product instead.
 #include <cmath>
 
 #include "operator.h"
@@ -33,20 +34,34 @@ public:
         width_ = gates() * size_;
         needs.reads(product({steps_, batch_, ways(), width_, 4}));
         needs.reads(product({round_up(ways() * width_, kPanel), size_, 4}));
-        needs.reads(has_lengths_ ? 8 * batch_ : 0);
+        needs.reads(has_lengths_ ? 8 * batch_ : 0, 8);
         needs.reads(has_extra_ ? 4 * ways() * extras() : 0);
         needs.writes(product({steps_, batch_, ways(), size_, 4}));
         for (int state = 0; state < 2; ++state) needs.writes(product({ways(), batch_, size_, 4}));
         const double cost = double(steps_) * (batch_ + 8) * ways() * width_ * size_ / 4;
         blocks_ = std::clamp(divide_up(needs.threads_for(cost), ways()), divide_up(batch_, kMostRows), batch_);
         stride_ = round_up(width_, kPanel) + 2 * kPanel;
-        sums_at_ = needs.own(4 * kMostRows * stride_);
-        needs.add_items(ways() * blocks_, cost);
+        const bool has_large_weights = width_ * size_ >= kWeightsToShare && needs.threads_for(cost) > ways();
+        shares_steps_ = has_large_weights && cell_ != kGru && batch_ <= kMostRows && steps_ <= kMostSharedSteps;
+        if (!shares_steps_) {
+            sums_at_ = needs.own(4 * kMostRows * stride_);
+            return needs.add_items(ways() * blocks_, cost);
+        }
+        sums_at_ = needs.shared(4 * ways() * batch_ * stride_);
+        blocks_ = needs.threads_for(cost / steps_);
+        for (int64_t step = 0; step < steps_; ++step) {
+            needs.add_items(ways() * blocks_, cost / steps_);
+            needs.add_items(ways(), 0);
+        }
     }
 
     void run(Task &task) const override {
         for (int64_t item; task.take(item);) {
-            run_block(task, int(item / blocks_), part_of(batch_, item % blocks_, blocks_));
+            if (shares_steps_) {
+                run_part_of_step(task, int(item % ways()), item / ways());
+            } else {
+                run_block(task, int(item / blocks_), part_of(batch_, item % blocks_, blocks_));
+            }
         }
     }
 
@@ -54,7 +69,7 @@ private:
     enum Cell { kLstm, kCoupledLstm, kGru, kLateGru, kRnn };
     enum Direction { kForward, kReverse, kBoth };
     enum Argument { kInput, kWeights, kLengths, kExtra, kResult, kHidden, kMemory };
-    static constexpr int64_t kMostRows = 24;
+    static constexpr int64_t kMostRows = 24, kWeightsToShare = 1 << 17, kMostSharedSteps = 1 << 16;
 
     struct Function {
         Loop loop;
@@ -75,41 +90,52 @@ private:
     int64_t extras() const { return is_lstm() ? 3 * size_ : size_; }
 
     void run_block(Task &task, int way, Range sequences) const {
-        int64_t lengths[kMostRows];
-        const auto state_of = [&](Argument state, int64_t sequence) {
-            return task.argument(state) + (way * batch_ + sequence) * size_;
-        };
-        for (int64_t k = 0; k < sequences.size(); ++k) {
-            lengths[k] = has_lengths_ ? task.argument<volatile int64_t>(kLengths)[sequences.first + k] : steps_;
-            if (lengths[k] < 0 || lengths[k] > steps_) return task.failure.store(Failure::kIndexOutOfRange);
-            for (const Argument state : {kHidden, kMemory}) {
-                if (!lengths[k]) std::fill_n(state_of(state, sequences.first + k), size_, 0.f);
-            }
-        }
+        Row rows[kMostRows];
         for (int64_t step = 0; step < steps_; ++step) {
-            Row rows[kMostRows];
-            int count = 0;
-            for (int64_t k = 0; k < sequences.size(); ++k) {
-                const bool is_over = step >= lengths[k], goes_back = way || direction_ == kReverse;
-                const int64_t time = goes_back && !is_over ? lengths[k] - 1 - step : step;
-                const int64_t sequence = sequences.first + k, place = (time * batch_ + sequence) * ways() + way;
-                float *const result = task.argument(kResult) + place * size_;
-                if (is_over) {
-                    std::fill_n(result, size_, 0.f);
-                    continue;
-                }
-                rows[count] = {task.argument(kInput) + place * width_, task.own(sums_at_) + count * stride_ + kPanel,
-                               state_of(kHidden, sequence), state_of(kMemory, sequence), result};
-                ++count;
-            }
-            if (count) run_step(task, way, rows, count);
+            const int count = list_rows(task, way, sequences, step, task.own(sums_at_), rows, true);
+            multiply(task, rows, count, &Row::hidden, way * width_, {0, cell_ == kGru ? 2 * size_ : width_});
+            finish_step(task, way, rows, count);
         }
     }
 
-    void run_step(const Task &task, int way, const Row *rows, int count) const {
+    // A step has two phases. In the first, each `block` multiplies some whole panels.
+    void run_part_of_step(Task &task, int way, int64_t block) const {
+        Row rows[kMostRows];
+        const bool finishes = task.phase % 2;
+        float *const sums = task.shared(sums_at_) + way * batch_ * stride_;
+        const int count = list_rows(task, way, {0, batch_}, task.phase / 2, sums, rows, finishes);
+        if (finishes) return finish_step(task, way, rows, count);
+        const int64_t origin = way * width_, before = origin % kPanel;
+        const Range panels = part_of(divide_up(before + width_, kPanel), block, blocks_);
+        multiply(task, rows, count, &Row::hidden, origin,
+                 {panels.first * kPanel - before, panels.end * kPanel - before});
+    }
+
+    // Returns how many of the sequences have this step. If it `clears`, the others get their zeros.
+    int list_rows(Task &task, int way, Range sequences, int64_t step, float *sums, Row *rows, bool clears) const {
+        int count = 0;
+        for (int64_t sequence = sequences.first; sequence < sequences.end; ++sequence) {
+            const int64_t length = has_lengths_ ? task.argument<volatile int64_t>(kLengths)[sequence] : steps_;
+            if (length < 0 || length > steps_) return task.failure.store(Failure::kIndexOutOfRange), 0;
+            const bool is_over = step >= length, goes_back = way || direction_ == kReverse;
+            const int64_t time = goes_back && !is_over ? length - 1 - step : step;
+            const int64_t place = (time * batch_ + sequence) * ways() + way, state = (way * batch_ + sequence) * size_;
+            const Row row{task.argument(kInput) + place * width_, sums + count * stride_ + kPanel,
+                          task.argument(kHidden) + state, task.argument(kMemory) + state,
+                          task.argument(kResult) + place * size_};
+            if (!is_over) rows[count++] = row;
+            if (is_over && clears) std::fill_n(row.result, size_, 0.f);
+            for (float *const values : {row.hidden, row.memory}) {
+                if (is_over && clears && !step) std::fill_n(values, size_, 0.f);
+            }
+        }
+        return count;
+    }
+
+    // Goes on from the product of the hidden state.
+    void finish_step(const Task &task, int way, const Row *rows, int count) const {
         const Function *const functions = &functions_[way * functions_of_a_way()];
         const float *const extra = has_extra_ ? task.argument(kExtra) + way * extras() : nullptr;
-        multiply(task, rows, count, &Row::hidden, way * width_, {0, cell_ == kGru ? 2 * size_ : width_});
         for (const Row *row = rows; row < rows + count; ++row) {
             if (is_lstm()) {
                 lstm(*row, functions, extra);
@@ -132,6 +158,7 @@ private:
     // Writes some `columns` of each row's sums, and as many on either side as fill their panels.
     void multiply(const Task &task, const Row *rows, int count, float *Row::*left, int64_t origin,
                   Range columns) const {
+        if (!count) return;
         const float *pointers[kMostTileRows];
         Tile tile;
         tile.left = pointers;
@@ -208,6 +235,7 @@ private:
     const bool has_lengths_, has_extra_;
     std::vector<Function> functions_;
     int64_t steps_, batch_, size_, width_, blocks_, stride_, sums_at_;
+    bool shares_steps_;
 };
 
 const Registration recur("recur", make<Recur>);

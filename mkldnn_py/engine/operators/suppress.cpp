@@ -17,7 +17,7 @@ public:
         most_ = sizes.next(1, count_);
         needs.reads(product({batch, count_, sizeof(Box)}));
         needs.reads(product({batch, classes_, count_, 4}));
-        needs.writes(product({batch, classes_, most_, 8}));
+        needs.writes(product({batch, classes_, most_, 8}), 8);
         kept_at_ = needs.own(kParts * most_ * 4);
         keys_at_ = needs.own(8 * count_);
         needs.add_items(batch * classes_, 16.0 * batch * classes_ * count_);

@@ -34,7 +34,7 @@ protected:
 
     void declare(int64_t table_bytes, Needs &needs) const {
         needs.reads(table_bytes);
-        needs.reads(product({count_, 8}));
+        needs.reads(product({count_, 8}), 8);
         needs.writes(product({count_, length_, 4}));
         needs.add_ranges(count_, 16.0 * count_ * length_);
     }

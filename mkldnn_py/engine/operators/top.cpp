@@ -14,7 +14,7 @@ public:
         require(length_ <= kMostRanked, "an axis of up to 2**32");
         count_ = sizes.next(1, length_);
         needs.writes(4 * outer_ * count_ * inner_);
-        needs.writes(product({8, outer_, count_, inner_}));
+        needs.writes(product({8, outer_, count_, inner_}), 8);
         room_ = std::min(length_, 2 * count_ + 16);
         keys_at_ = needs.own(8 * room_);
         needs.add_ranges(outer_ * inner_, 4.0 * bytes_);

@@ -21,7 +21,7 @@ void Walk::read(Sizes &sizes, const std::vector<int> &itemsizes, Needs &needs, c
         require(is_empty || touched.first >= 0, "views that begin inside their arrays");
         require(is_empty || array > 0 || count() <= touched.size(), "a result that has room for each element");
         const int64_t bytes = is_empty ? 0 : product({touched.end});
-        needs.arguments.push_back({bytes, array == 0});
+        needs.arguments.push_back({bytes, array == 0, itemsize});
     }
     if (is_empty) axes.assign(1, {});
 }

@@ -6,7 +6,7 @@ import torch
 from torch.utils import _pytree
 
 from mkldnn_py.torch.dropin import foreign
-from mkldnn_py.torch.dropin.gradients import same_values
+from mkldnn_py.torch.dropin.gradients import same_values, traced_as
 from mkldnn_py.torch.dropin.tensor import (
     RULES,
     WITHOUT_RULES,
@@ -15,10 +15,11 @@ from mkldnn_py.torch.dropin.tensor import (
     ordinary,
     packed_value,
     replace_contents,
+    spellings,
 )
 from mkldnn_py.torch.tensors import FLOAT_TYPES
 
-_PROPERTIES = ("shape", "ndim", "device", "requires_grad", "grad", "grad_fn", "is_leaf", "itemsize", "nbytes")
+_PROPERTIES = ("shape", "ndim", "device", "requires_grad", "grad_fn", "is_leaf", "itemsize", "nbytes")
 _KINDS = ("is_cpu", "is_cuda", "is_meta", "is_sparse", "is_nested", "is_xpu", "is_mps", "_backward_hooks")
 _METHODS = ("size", "dim", "ndimension", "numel", "nelement", "stride", "is_contiguous", "element_size", "__len__")
 _QUESTIONS = ("is_floating_point", "is_complex", "storage_offset", "get_device")
@@ -68,7 +69,9 @@ def _contiguous(func: Any, tensor: Any, **options: Any) -> Any:
 
 
 def _detach(func: Any, tensor: Any) -> Any:
-    return NotImplemented if (value := packed_value(tensor)) is None else lasting(value)
+    if (value := packed_value(tensor)) is None:
+        return NotImplemented
+    return traced_as(lasting(value), tensor) if torch._C._is_tracing() else lasting(value)
 
 
 def _of_the_graph(func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -79,12 +82,26 @@ def _of_the_graph(func: Any, *args: Any, **kwargs: Any) -> Any:
     return func(*args, **kwargs)
 
 
+def _get_grad(func: Any, tensor: Any) -> Any:
+    """As in ATen, the gradient of a tensor in an mkldnn layout is another."""
+    grad = func(tensor)
+    if type(grad) is torch.Tensor and foreign.is_mkldnn(tensor):
+        grad = tensor.grad = foreign.to_mkldnn(grad)
+    return grad
+
+
+def _on_a_copy(func: Any, *args: Any, **kwargs: Any) -> Any:
+    return NotImplemented if "out" in kwargs else foreign.call(func, args, kwargs, in_place=False)
+
+
 def _layout(func: Any, tensor: Any) -> Any:
     return torch._mkldnn if foreign.is_mkldnn(tensor) else torch.strided  # type: ignore[attr-defined]
 
 
 def _clone(func: Any, tensor: Any, **options: Any) -> Any:
-    return same_values(tensor.__deepcopy__({}), tensor) if foreign.is_mkldnn(tensor) and not options else NotImplemented
+    if not foreign.is_mkldnn(tensor) or any(options.values()):
+        return NotImplemented
+    return same_values(tensor.__deepcopy__({}), tensor.clone() if torch._C._is_tracing() else tensor)
 
 
 def _get_data(func: Any, tensor: Any) -> Any:
@@ -119,6 +136,7 @@ RULES.update(
         torch.Tensor.dtype.__get__: _dtype,  # type: ignore[attr-defined]
         torch.Tensor.is_mkldnn.__get__: _is_mkldnn,  # type: ignore[attr-defined]
         torch.Tensor.layout.__get__: _layout,  # type: ignore[attr-defined]
+        torch.Tensor.grad.__get__: _get_grad,  # type: ignore[attr-defined]
         torch.Tensor.data.__get__: _get_data,  # type: ignore[attr-defined]
         torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
         torch._has_compatible_shallow_copy_type: lambda func, tensor, other: packed_value(tensor) is not None,
@@ -131,3 +149,5 @@ RULES.update(
     }
 )
 RULES.update(dict.fromkeys((torch.autograd.grad, torch.Tensor.register_hook, torch.Tensor.retain_grad), _of_the_graph))
+# In ATen a transpose is no view.
+RULES.update({func: _on_a_copy for name in ("transpose", "t", "softmax") for func in spellings(name)})

@@ -3,7 +3,6 @@
 import collections
 import math
 import warnings
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -20,12 +19,10 @@ from mkldnn_py.torch.tensors import FLOAT_TYPES
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.role import Role, make_role
 
-# Below this, torch's own float32 Linear was measured to be faster.
-_FEW_WEIGHTS = 2**18
-_FEW_UNITS = 64  # and below this, its LSTM
-_TOO_SMALL = "it is so small that torch is faster"
+_FEW_UNITS = 64  # below this, torch's own LSTM was measured to be faster
 # With a tensor subclass these leave their own fast kernels, which treat padding in another way.
 _WITH_OWN_KERNELS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
+_RECURRENT = (nn.RNNBase, nn.RNNCellBase)
 
 
 class _StaysDense(Exception):
@@ -150,21 +147,16 @@ def _packed_weights(
     weights = {}
     for value in model.parameters():
         seen, holders = uses.as_weight.get(names[id(value)], []), owners[id(value)]
-        (name, module, key), least = holders[0], _FEW_WEIGHTS
-        if isinstance(module, (nn.RNNBase, nn.RNNCellBase)) and value.ndim == 2 and packed_value(value) is None:
-            if reason := _why_dense(module, dtype):
-                lines.append(Line(f"{name}.{key}".lstrip("."), "left", reason))
-                continue
-            seen, least = [LayerUse("linear", 0, None, None, None)], 0
-        layers = [module for _, module, key in holders if key == "weight" and kind_of(module)]
+        layers = [module for _, module, key in holders if _is_weight_of(module, key)]
         if not (seen or layers) or packed_value(value) is not None:
             continue
         try:
             if reader := shielded.get(id(value)) or uses.readers.get(names[id(value)]):
                 raise _StaysDense(f"{reader} reads its weight")
-            if not seen and len(layers) < len(holders):
+            if not seen and not all(module in layers or _takes_rows(module) for _, module, _ in holders):
                 raise _StaysDense("it is tied to a module that stays dense")
-            weights[id(value)] = weight = _packed(value, seen or list(_declared_uses(layers)), dtype, tune, least)
+            declared = [_declared_use(layer, dtype) for layer in layers]
+            weights[id(value)] = weight = _packed(value, seen or declared, dtype, tune)
             role = weight.tensor.role
             outcome = (
                 "converted",
@@ -184,30 +176,33 @@ def _packed_weights(
     return weights, lines
 
 
-def _why_dense(layer: nn.Module, dtype: torch.dtype) -> str | None:
-    """Tell why a recurrent layer is left to torch, if it is."""
+def _is_weight_of(module: nn.Module, key: str) -> bool:
+    return key.startswith("weight_") if isinstance(module, _RECURRENT) else key == "weight" and bool(kind_of(module))
+
+
+def _takes_rows(module: nn.Module) -> bool:
+    """Tell whether a module only looks rows up, which a packed matrix can serve."""
+    return isinstance(module, nn.Embedding) and module.max_norm is None
+
+
+def _declared_use(layer: nn.Module, dtype: torch.dtype) -> LayerUse:
+    if not isinstance(layer, _RECURRENT):
+        return LayerUse(kind_of(layer) or "", 0, None, None, None, tuple(geometry_of(layer).values()))
     if not isinstance(layer, (nn.LSTM, nn.GRU)) or layer.proj_size:
-        return "of the recurrent layers, only LSTM without projections and GRU are packed"
+        raise _StaysDense("of the recurrent layers, only LSTM without projections and GRU are packed")
     if dtype is not torch.float32 or any(x.dtype is not torch.float32 for x in layer.parameters()):
-        return "recurrent layers are packed in float32 only"
+        raise _StaysDense("recurrent layers are packed in float32 only")
     if isinstance(layer, nn.LSTM) and layer.hidden_size < _FEW_UNITS:
-        return _TOO_SMALL
-    return None
+        raise _StaysDense("it is so small that torch is faster")
+    return LayerUse("linear", 0, None, None, None)
 
 
-def _declared_uses(layers: list[nn.Module]) -> Iterator[LayerUse]:
-    for layer in layers:
-        yield LayerUse(kind_of(layer) or "", 0, None, None, None, tuple(geometry_of(layer).values()))
-
-
-def _packed(value: torch.Tensor, uses: list[LayerUse], dtype: torch.dtype, tune: bool, least: int) -> MkldnnTensor:
+def _packed(value: torch.Tensor, uses: list[LayerUse], dtype: torch.dtype, tune: bool) -> MkldnnTensor:
     if not is_plain(value, FLOAT_TYPES):
         raise _StaysDense(f"its parameters are {type(value).__name__}, {value.dtype}, on {value.device}")
     first = uses[0]
     if len({(use.kind, use.swapped, use.geometry[3:4]) for use in uses}) > 1:
         raise _StaysDense("it is shared by layers of different kinds")
-    if first.kind == "linear" and value.dtype is dtype is torch.float32 and value.numel() < least:
-        raise _StaysDense(_TOO_SMALL)
     values = value.detach().t() if first.swapped else value.detach()
     role = _role(first, tuple(values.shape), tune and len({use.x for use in uses}) == 1)
     return lasting(

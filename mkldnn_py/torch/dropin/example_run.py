@@ -26,12 +26,13 @@ class Uses(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result, use = func(*args, **kwargs or {}), layer_use(func, args, kwargs or {})
+        takes_rows = func is nn.functional.embedding and kwargs["max_norm"] is None  # which a packed matrix can serve
         for item in _pytree.tree_leaves((args, kwargs)):
             if (name := self._names.get(id(item))) is None:
                 continue
             if use is not None and item is use.weight and item.ndim == use.rank:
                 self.as_weight[name].append(use._replace(x=tuple(use.x.shape), weight=None, bias=None))
-            elif isinstance(result, (torch.Tensor, list)) and result is not item:
+            elif isinstance(result, (torch.Tensor, list)) and result is not item and not takes_rows:
                 self.readers.setdefault(name, getattr(func, "__name__", str(func)))
         return result
 

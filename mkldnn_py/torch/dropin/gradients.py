@@ -1,4 +1,4 @@
-"""Tie what our own code has computed to its sources, for autograd."""
+"""Tie what our own code has computed to its sources, for autograd and for ``torch.jit.trace``."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
@@ -53,7 +53,20 @@ def is_recorded(tensor: Any) -> bool:
 
 def same_values(result: Result, source: Any) -> Result:
     """Return a new tensor, which has the values of `source`, such that its gradient goes there."""
+    if torch._C._is_tracing() and isinstance(source, torch.Tensor):
+        return traced_as(result, source)
     return _SameValues.apply([result], source) if is_recorded(source) else result  # type: ignore[no-untyped-call]
+
+
+def traced_as(result: Result, source: torch.Tensor) -> Result:
+    """Tell the tracer that `result` has the values of `source`. It would take it for a constant."""
+    with torch._C.DisableTorchFunctionSubclass():
+        if torch._C._get_value_trace(source).node().kind() != "prim::Constant":  # type: ignore[attr-defined]
+            dense = source.to_dense()
+            dense = dense if dense.ndim == result.ndim else dense.flatten(0, 1)  # the legacy shape of a grouped weight
+            dense = dense if dense.dtype is result.dtype else dense.to(result.dtype)
+            torch._C._set_value_trace(result, torch._C._get_value_trace(dense))  # type: ignore[attr-defined]
+    return result
 
 
 class _Recomputed(torch.autograd.Function):

@@ -8,7 +8,7 @@ from torch import nn
 
 from mkldnn_py.errors import ArgumentError, UnsupportedError
 from mkldnn_py.layers import Conv, ConvTranspose, Layer, Linear
-from mkldnn_py.torch.dropin import at_once, foreign
+from mkldnn_py.torch.dropin import _at_once, foreign
 from mkldnn_py.torch.dropin.deferred import Deferred
 from mkldnn_py.torch.dropin.packed_value import PackedValue
 from mkldnn_py.torch.dropin.tensor import MkldnnTensor, packed_value
@@ -112,7 +112,7 @@ class PackedLayer(nn.Module):
     def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
         own = self._parameters
         if type(self) is PackedLinear and "bias" in own and not torch.compiler.is_compiling():
-            result = at_once.linear(own.get("weight"), input, own["bias"])
+            result = _at_once.linear(own.get("weight"), input, own["bias"])
             if result is not None:
                 return result
         return super().forward(input) if output_size is None else super().forward(input, output_size)  # type: ignore[no-any-return]

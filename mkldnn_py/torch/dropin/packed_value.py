@@ -105,6 +105,7 @@ class PackedValue:
             raise ArgumentError(f"a MkldnnTensor of shape {self.shape} cannot have the strides {self.strides}")
         self._operators: dict[object, Operator] = {}
         self.plans = cache.Cache(_MOST_PLANS)  # for its callers, until the bytes change
+        self.plans_for_rows: dict[object, object] = {}  # likewise, for the calls that run at once
         self._lent: torch.Tensor | None = None
         self._checksum, self.keeps_copy = "", False
 
@@ -164,7 +165,7 @@ class PackedValue:
             self._tensor = lay_out(source, old.desc.with_dtype(data_type), old.groups, old.transposed, old.role, scales)
         else:
             self._tensor = pack(values, old.role, dtype)
-        self._operators, self.plans = {}, cache.Cache(_MOST_PLANS)
+        self._operators, self.plans, self.plans_for_rows = {}, cache.Cache(_MOST_PLANS), {}
 
     def operator(self, kind: str, geometry: tuple[Any, ...], names: tuple[str, ...]) -> Operator:
         """Return it as the weight of a layer, whose `geometry` has these `names`."""

@@ -10,13 +10,12 @@ from mkldnn_py.engine import Program, calls
 from mkldnn_py.engine.builder import alone
 from mkldnn_py.engine.layouts import panel_layout
 from mkldnn_py.tensor import stored_bytes
-from mkldnn_py.torch.dropin.at_once import product
 from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched, without_gradient
 from mkldnn_py.torch.dropin.packed_value import PackedValue
 from mkldnn_py.torch.dropin.tensor import RULES, ordinary, packed_value
 from mkldnn_py.torch.tensors import borrow
 from mkldnn_py.values import cache
-from mkldnn_py.values.dtypes import Array, Shape
+from mkldnn_py.values.dtypes import Array, DataType, Shape
 from mkldnn_py.values.post_op import PostOp
 
 _ACTIVATIONS = PostOp("sigmoid"), PostOp("tanh"), PostOp("tanh")
@@ -29,6 +28,13 @@ def _program(cell: str, sizes: Shape, goes_back: bool, has_extra: bool) -> Progr
     return alone(calls.recur(sizes, f"torch {cell}", direction, math.inf, functions, (True, has_extra)), 7)
 
 
+def _product(weight: PackedValue, x: Array, bias: Array | None) -> Array:
+    operator, (outputs, inputs) = weight.operator("linear", (), ()), weight.shape
+    result = np.empty((*x.shape[:2], outputs), np.float32)
+    operator.run(operator.prepare((x.size // inputs, inputs), DataType.f32, bias is not None, ()), x, bias, result, ())
+    return result
+
+
 def _one_way(cell: str, x: Array, lengths: Array, own: list[Any], states: Array, goes_back: bool) -> Array:
     """Run one direction of one layer, from its `own` parameters, and update its two states."""
     of_input, of_state, *biases = own
@@ -37,7 +43,7 @@ def _one_way(cell: str, x: Array, lengths: Array, own: list[Any], states: Array,
         bias = biases[0] + biases[1]
         if cell == "gru":  # the last gate's bias is reset together with its product
             bias[2 * size :], extra = biases[0][2 * size :], biases[1][2 * size :].copy()
-    sums, result = product(of_input, x, bias), np.empty((*x.shape[:2], size), np.float32)
+    sums, result = _product(of_input, x, bias), np.empty((*x.shape[:2], size), np.float32)
     program = _program(cell, result.shape, goes_back, extra is not None)
     program.execute(sums, stored_bytes(of_state.tensor), lengths, sums if extra is None else extra, result, *states)
     return result

@@ -32,6 +32,7 @@ _NO_STORAGE = "a MkldnnTensor has no dense memory; assign its .data or its .to_d
 _WITHOUT_NORM = (
     "this call reads a folded convolution without the batch norm that it holds; convert the dense model again"
 )
+_MKLDNN_TYPES = (*FLOAT_TYPES, torch.int8, torch.uint8)
 _CPU = torch.device("cpu")
 _INTEGERS = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
 
@@ -146,8 +147,10 @@ class MkldnnTensor(torch.Tensor):
         value = self._value
         if not isinstance(value, PackedValue):
             return repr(ordinary(self))
-        if value.is_mkldnn and value.tensor.role is None and value.is_float:
-            return f"{repr(value.copy().requires_grad_(self.requires_grad)).removesuffix(')')}, layout=torch._mkldnn)"
+        if value.is_mkldnn and value.tensor.role is None and value.dtype in _MKLDNN_TYPES and value.shape:
+            dense, wants = value.copy(), self.requires_grad
+            theirs = dense.to_mkldnn().requires_grad_(wants) if self.is_leaf else dense.requires_grad_().to_mkldnn()
+            return repr(theirs)
         return f"MkldnnTensor(shape={value.shape}, dtype={value.dtype}, layout={value.tensor.layout!r})"
 
 

@@ -57,7 +57,12 @@ def test_a_packed_leaf_gets_its_gradient():
     with torch.enable_grad():
         x = aten.dense_to_mkldnn(torch.randn(4, 5)).requires_grad_()
         (x.to_dense() * 3).sum().backward()
+        assert x.grad.is_mkldnn
         assert_close(x.grad.to_dense(), torch.full((4, 5), 3.0))
+        (x.to_dense() * 4).sum().backward()
+        assert_close(x.grad.to_dense(), torch.full((4, 5), 7.0))
+        x.grad.zero_()
+        assert not x.grad.to_dense().any()
         assert_close(torch.autograd.grad((x * 2).to_dense().sum(), x)[0].to_dense(), torch.full((4, 5), 2.0))
         assert x.detach_() is x and not x.requires_grad
 
@@ -74,10 +79,38 @@ def test_gradients_pass_a_reordered_weight():
 def test_copy_and_repr_are_as_in_torch():
     x, y = torch.randn(2, 3), torch.randn(2, 3)
     ours = aten.dense_to_mkldnn(x)
-    assert repr(ours) == repr(x.to_mkldnn()).replace(",\n       layout", ", layout")
+    for given in (x, x.bfloat16(), x.to(torch.int8), x.clone().requires_grad_()):
+        assert repr(aten.dense_to_mkldnn(given)) == repr(given.to_mkldnn())
     for source in (aten.dense_to_mkldnn(y), (2 * y).to_mkldnn()):
         assert ours.copy_(source) is ours
         assert_close(ours.to_dense(), source.to_dense())
+
+
+def test_a_transpose_is_a_copy_and_a_reshape_a_view():
+    x = torch.randn(3, 3)
+    ours, theirs = aten.dense_to_mkldnn(x), x.to_mkldnn()
+    for each in (ours, theirs):
+        assert each.transpose(0, 1).mul_(2).is_mkldnn
+        each.reshape(9).mul_(3)
+    assert_close(ours.to_dense(), theirs.to_dense())
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda convert, reorder: convert(torch.ones(2, dtype=torch.float64)),
+        lambda convert, reorder: convert(torch.ones(2), torch.int64),
+        lambda convert, reorder: convert(torch.ones(2, 2).to_sparse()),
+        lambda convert, reorder: convert(torch.ones(4, 10)).copy_(convert(torch.ones(4, 5))),
+        lambda convert, reorder: reorder(convert(torch.ones(6, 4))),
+        lambda convert, reorder: reorder(convert(torch.ones(6, 4, 3, 3)), [0, 0, 0]),
+    ],
+)
+def test_a_refusal_is_a_runtime_error_as_in_torch(attempt):
+    with pytest.raises(RuntimeError):
+        attempt(torch.Tensor.to_mkldnn, torch._C._nn.mkldnn_reorder_conv2d_weight)
+    with pytest.raises(RuntimeError):
+        attempt(aten.dense_to_mkldnn, aten.mkldnn_reorder_conv2d_weight)
 
 
 @pytest.mark.parametrize("scripts", [True, False])
@@ -109,10 +142,30 @@ def test_one_layer_is_saved_and_a_model_is_freed_at_once():
         gc.enable()
 
 
-def test_a_trace_takes_an_mkldnn_input():
+@pytest.mark.parametrize("convert", [torch.Tensor.to_mkldnn, aten.dense_to_mkldnn])
+def test_a_trace_takes_an_mkldnn_input(convert):
     model, x = small_net()
-    traced = torch.jit.trace(to_mkldnn(model), (x.to_mkldnn(),))
-    assert_close(traced((-x).to_mkldnn()).to_dense(), model(-x))
+    traced = torch.jit.trace(to_mkldnn(model), (convert(x),))
+    assert_close(traced(convert(-x)).to_dense(), model(-x))
+
+
+@pytest.mark.parametrize("converts_inside", [False, True])
+@pytest.mark.parametrize(
+    "op", [*OPS.values(), lambda x, w: x.detach().transpose(0, 1), lambda x, w: x.clone().mul_(2) + x]
+)
+def test_a_trace_follows_our_tensors(op, converts_inside):
+    x, other, w = torch.randn(2, 4, 6, 6), torch.randn(2, 4, 6, 6), torch.randn(3, 4, 3, 3)
+    inside, outside = (aten.dense_to_mkldnn, torch.clone)[:: 1 if converts_inside else -1]
+    traced = torch.jit.trace(lambda x: op(inside(x), w).to_dense(), (outside(x),))
+    assert_close(traced(outside(other)).to_dense(), op(other, w))
+
+
+def test_a_trace_follows_a_reordered_weight():
+    def convolve(x, legacy):
+        return torch.conv2d(x, aten.mkldnn_reorder_conv2d_weight(aten.dense_to_mkldnn(legacy), groups=2), groups=2)
+
+    example, other = ((torch.randn(1, 4, 6, 6), torch.randn(2, 3, 2, 3, 3)) for _ in range(2))
+    assert_close(torch.jit.trace(convolve, example)(*other), convolve(*other))
 
 
 @pytest.mark.parametrize("inplace", [False, True])
@@ -188,11 +241,41 @@ def test_recurrent_layers_that_are_left_are_named():
     assert "recurrent" in str(explain(nn.LSTM(4, 4), torch.randn(2, 1, 4)))
 
 
-def test_a_few_rows_run_at_once():
-    model = nn.Linear(512, 512).eval()
-    fast, x = to_mkldnn(model), torch.randn(512, 3).t()
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize(
+    "x", [torch.randn(7), torch.randn(7, 3).t(), torch.randn(2, 50, 7), torch.randn(1, 7).expand(4, 7)]
+)
+def test_a_small_product_runs_at_once(x, bias):
+    model = nn.Linear(7, 5, bias).eval()
+    fast = to_mkldnn(model)
     assert_close(fast(x), model(x))
-    assert packed_value(fast.weight).plans.get((3, 512)) is not None
+    assert packed_value(fast.weight).plans_for_rows and not len(packed_value(fast.weight).plans)
+    for each in (model, fast):
+        each.weight.data.mul_(2)
+    assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "x", [torch.randn(2, 6), torch.tensor(1.0), torch.randn(2, 7).double(), torch.ones(2, 7, dtype=torch.int32)]
+)
+def test_a_packed_linear_layer_refuses_what_torch_does(x):
+    with pytest.raises(RuntimeError):
+        to_mkldnn(nn.Linear(7, 5))(x)
+
+
+@pytest.mark.parametrize("x", [torch.randn(0, 7), torch.eye(7).to_sparse(), torch._neg_view(torch.randn(2, 7))])
+def test_a_packed_linear_layer_takes_what_torch_does(x):
+    model = nn.Linear(7, 5).eval()
+    assert_close(to_mkldnn(model)(x), model(x))
+
+
+@pytest.mark.parametrize("has_example", [False, True])
+def test_a_head_that_is_tied_to_an_embedding_is_packed(has_example):
+    model, x = nn.Sequential(nn.Embedding(50, 12), nn.Linear(12, 50, False)).eval(), torch.tensor([[3, 49, 0]])
+    model[1].weight = model[0].weight
+    fast = to_mkldnn(model, example_inputs=(x,) if has_example else None)
+    assert_close(fast(x), model(x))
+    assert fast[0].weight is fast[1].weight and not packed_value(fast[0].weight).keeps_copy
 
 
 def test_a_model_keeps_its_own_attribute_called_save():

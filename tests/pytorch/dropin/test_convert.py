@@ -74,11 +74,11 @@ def test_no_weight_is_reordered_at_run_time():
 def test_output_size_channels_last_weights_and_big_linears():
     up, x = nn.ConvTranspose2d(4, 4, 3, 2).to(memory_format=torch.channels_last), torch.randn(1, 4, 5, 5)
     assert_same(to_mkldnn(up)(x, output_size=(12, 11)), up(x, output_size=(12, 11)))
-    mlp, x = nn.Sequential(nn.Linear(500, 600), nn.GELU(), nn.Linear(600, 3)).eval(), torch.randn(2, 40, 500)
+    mlp, x = nn.Sequential(nn.Linear(500, 600), nn.GELU(), nn.Linear(600, 3)).eval(), torch.randn(2, 80, 500)
     fast = to_mkldnn(mlp, example_inputs=(x,))
     assert_same(fast(x), mlp(x))
     assert actions(fast, "fused") == {"0": "gelu"}
-    assert "torch is faster" in actions(fast, "left")["2"]
+    assert set(actions(fast, "converted")) == {"0", "2"}
 
 
 class PlusTen(nn.Linear):
