@@ -13,9 +13,12 @@ SOURCES := meson.build meson.options pyproject.toml tools/locate_dependencies.py
 	$(shell find mkldnn_py -name __pycache__ -prune -o -print)
 PYTEST = --numprocesses=2 --dist=worksteal --basetemp=build/tmp-$@ -o cache_dir=build/cache-$@
 CONDA := $(CURDIR)/build/conda
-PYTHON_TESTS := cli network/test_sessions.py test_docs.py pytorch/test_export.py pytorch/backend/test_backend.py pytorch/backend/test_cliffs.py
+# These spend their time in Python, or in processes of their own.
+PYTHON_TESTS := cli test_docs.py test_instruction_sets.py safety/test_limits.py engine/test_pool.py \
+	$(addprefix network/test_,decoders.py onnx_nodes.py real_exports.py serving.py sessions.py) \
+	$(addprefix pytorch/,test_export.py test_export_sizes.py backend/test_backend.py backend/test_cliffs.py)
 OWN_CODE_TESTS := $(PYTHON_TESTS) engine network safety/test_parsers.py
-UNSANITIZED_TESTS := $(PYTHON_TESTS) test_instruction_sets.py graph/test_graph_properties.py pytorch/backend/test_numerics.py
+UNSANITIZED_TESTS := $(PYTHON_TESTS) graph/test_graph_properties.py pytorch/backend/test_numerics.py
 
 # Two processes share the cores, so the idle threads of torch and oneDNN must sleep and not spin.
 test test-system sanitize: export OMP_WAIT_POLICY := passive
@@ -38,13 +41,13 @@ test-large: install $(VENV)/has-test $(VENV)/has-libraries
 # The tests whose outcome can depend on oneDNN's version, against conda-forge's 3.12, which needs its own libstdc++.
 test-system: build/site-system $(VENV)/has-test
 	PYTEST_ADDOPTS="$(addprefix --ignore=tests/,$(OWN_CODE_TESTS))" \
-	LD_LIBRARY_PATH=$(CONDA)/lib PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) $(ARGS)
+	LD_LIBRARY_PATH=$(CONDA)/lib PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) --hypothesis-profile=brief $(ARGS)
 
 # Without the tests that spend their time in Python, in oneDNN, or in processes of their own.
 sanitize: build/site-sanitize $(VENV)/has-test
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2 UBSAN_OPTIONS=halt_on_error=1 \
-	PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) --capture=sys \
+	PYTHONPATH=$(CURDIR)/$< $(PY) -m pytest $(PYTEST) --hypothesis-profile=brief --capture=sys \
 		$(addprefix --ignore=tests/,$(UNSANITIZED_TESTS)) $(ARGS)
 
 fuzz: install $(VENV)/has-fuzz

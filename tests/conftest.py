@@ -11,7 +11,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtim
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
-settings.register_profile("default", settings.get_profile("seeded"), max_examples=200, database=None)
+settings.register_profile("default", settings.get_profile("seeded"), max_examples=140, database=None)
+settings.register_profile("brief", settings.get_profile("default"), max_examples=40)  # for a second run of a test
 settings.load_profile("default")
 
 

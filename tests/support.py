@@ -11,6 +11,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import mkldnn_py as mk
@@ -18,9 +19,14 @@ import mkldnn_py as mk
 ROOT = Path(__file__).parents[1]
 BF16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = [np.dtype(dtype) for dtype in (np.float32, BF16, np.float16, np.int32, np.int8, np.uint8)]
-not_sanitized = pytest.mark.skipif("asan" in os.getenv("LD_PRELOAD", ""), reason="ASan changes memory use and signals")
+not_sanitized = pytest.mark.skipif("asan" in os.getenv("LD_PRELOAD", ""), reason="ASan changes memory, time or signals")
 REAL_SIZES = bool(os.getenv("SWEEP_REAL_SIZES"))  # for tests/sweep.py; too slow for every run
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+
+
+def scaled_examples(factor):
+    """Hypothesis's settings, with a multiple of the profile's examples."""
+    return settings(max_examples=round(settings.default.max_examples * factor))
 
 
 def random_bits(rng, shape, dtype):

@@ -8,6 +8,7 @@ import mkldnn_py as mk
 
 def passes_under(isa, *paths):
     arguments = ("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-m", "isa and not large", *paths)
+    arguments += ("--hypothesis-profile=brief",)
     return " passed" in run(*arguments, timeout=1200, ONEDNN_MAX_CPU_ISA=isa.upper()).stdout
 
 

@@ -1,5 +1,6 @@
 """Write an artifact, one tensor at a time."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -65,7 +66,7 @@ def write(
     if manifest.KEY in metadata:
         raise ArgumentError(f"the metadata key {manifest.KEY!r} is reserved")
     container.arrange((name, tensors[aliases.get(name, name)].entry) for name in (*tensors, *aliases))  # checks names
-    order = sorted(tensors, key=lambda name: (tensors[name].record is None, -tensors[name].entry.dtype.itemsize))
+    order = sorted(tensors, key=lambda name: (tensors[name].record is None, -_alignment(tensors[name].entry)))
     entries = container.arrange((name, tensors[name].entry) for name in order)
     items = {name: Item(manifest.NO_CHECKSUM, tensor.record, tensor.origin) for name, tensor in tensors.items()}
     contents = Manifest(dict(packed_by or this_machine()), items, dict(aliases), dict(extensions or {}), requires)
@@ -79,6 +80,11 @@ def write(
         contents = contents._replace(data_checksum=whole.hexdigest())
         files.write_at(file, manifest.encode(contents, entries, metadata, start), 0)
         last_check()
+
+
+def _alignment(entry: container.Entry) -> int:
+    """Return the alignment that an entry keeps for the next. Sorted by it, each has as much for itself."""
+    return math.gcd(entry.nbytes, container.ALIGNMENT)
 
 
 def _write_entry(file: int, offset: int, pending: Pending, whole: xxhash.xxh3_64) -> Item:

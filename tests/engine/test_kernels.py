@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 import sweeps
+from support import not_sanitized
 
 from mkldnn_py import engine
 
@@ -30,6 +31,7 @@ def test_every_instruction_set_is_swept():
     assert {"portable"} <= set(engine.instruction_sets()) <= set(SETS)
 
 
+@not_sanitized
 def test_wide_instructions_stay_in_their_namespaces():
     """Any other function may run on a CPU that lacks them."""
     command = ["objdump", "--disassemble", "--no-show-raw-insn", engine._program.__file__]

@@ -8,7 +8,7 @@ import pytest
 from building import Model, assert_as_onnx_runtime, compiled, parsed
 from onnx import TensorProto, helper
 from quantizing import distance
-from support import BF16, cli, normal
+from support import BF16, cli, normal, not_sanitized
 
 import mkldnn_py as mk
 
@@ -185,6 +185,7 @@ def test_weights_that_are_exact_in_16_bits_are_stored_so(tmp_path, rng, dtype, m
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@not_sanitized
 def test_narrowing_holds_the_weights_only_once(tmp_path, rng, dtype):
     m = Model()
     x = m.input(normal(rng, 1, 512).astype(dtype))

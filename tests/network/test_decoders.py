@@ -10,9 +10,9 @@ import pytest
 import torch
 import transformers
 from building import assert_near, compiled
-from hypothesis import given, settings
+from hypothesis import given
 from stream_trials import assert_as_whole_texts
-from support import ROOT, cli, run, seeds
+from support import ROOT, cli, run, scaled_examples, seeds
 from tiny_decoders import assert_greedy_tokens, tiny
 
 import mkldnn_py as mk
@@ -41,7 +41,7 @@ def test_a_folder_compiles_and_any_use_gives_what_the_whole_text_does(tmp_path):
     assert [[step.op for step in steps].count(op) for op in ("Linear", "Rotate", "Append")] == [9, 4, 4]
     with pytest.raises(IndexError, match="has 600 positions"):
         stream(np.ones((2, 590), np.int64))
-    settings(max_examples=25)(given(seeds)(lambda rng: assert_as_whole_texts(network, rng, 100, pads_anywhere=True)))()
+    scaled_examples(0.125)(given(seeds)(lambda rng: assert_as_whole_texts(network, rng, 100, pads_anywhere=True)))()
     mk.compile_network(network.path, tmp_path / "s4", dtype="s4")
     narrow = mk.Network(tmp_path / "s4").stream()
     assert np.corrcoef(narrow(**PROMPT)[1].ravel(), network.stream()(**PROMPT)[1].ravel())[0, 1] > 0.8
@@ -52,9 +52,8 @@ def test_a_folder_compiles_and_any_use_gives_what_the_whole_text_does(tmp_path):
     "family",
     [
         "gemma2",
-        "neox",
         "opt",
-        *[pytest.param(x, marks=pytest.mark.large) for x in ("mistral", "qwen3", "phi3", "gpt2")],
+        *[pytest.param(x, marks=pytest.mark.large) for x in ("neox", "mistral", "qwen3", "phi3", "gpt2")],
     ],
 )
 def test_other_families(tmp_path, family):

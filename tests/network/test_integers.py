@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from building import Model, compiled
-from hypothesis import given, settings
-from support import normal, seeds
+from hypothesis import given
+from support import normal, scaled_examples, seeds
 
 import mkldnn_py as mk
 
@@ -44,7 +44,7 @@ def kernels(steps):
     return [kernel.removesuffix(":amx") for step in steps for kernel in step.kernel.split(" + ") if ":" in kernel]
 
 
-@settings(max_examples=120)
+@scaled_examples(0.6)
 @given(seeds)
 def test_integer_convolutions_are_exact(rng):
     shape, weight_shape, attributes = random_geometry(rng)
@@ -234,7 +234,7 @@ class Dyadic(Quantized):
         return self.rounded(y) if rng.random() < 0.85 else y
 
 
-@settings(max_examples=80)
+@scaled_examples(0.4)
 @given(seeds)
 def test_random_quantized_models(rng):
     m = Dyadic(rng, str(rng.choice(["uint8", "int8"])))

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 from building import Model, assert_near, compiled, declared
-from hypothesis import given, settings
-from support import normal, seeds
+from hypothesis import given
+from support import normal, scaled_examples, seeds
 
 import mkldnn_py as mk
 
@@ -39,7 +39,7 @@ def block(rng):
     return m.proto(m.Add(y, residual) if keeps_sizes else y), m.shape(x)[1]
 
 
-@settings(max_examples=15)
+@scaled_examples(0.075)
 @given(seeds)
 def test_chains_give_the_bits_of_their_layers(tmp_path_factory, rng):
     (model, channels), folder = block(rng), tmp_path_factory.mktemp("chain")

@@ -8,9 +8,9 @@ import onnx
 import pytest
 import quantizing
 from building import Model, compiled
-from hypothesis import given, settings
+from hypothesis import given
 from quantizing import distance
-from support import BF16, cli, normal, seeds
+from support import BF16, cli, normal, scaled_examples, seeds
 from test_integers import exact_convolution, kernels, random_geometry
 
 import mkldnn_py as mk
@@ -159,7 +159,7 @@ def test_bf16(source, rng):
     assert mk.verify(path, source)
 
 
-@settings(max_examples=60)
+@scaled_examples(0.3)
 @given(seeds)
 def test_bf16_convolutions_are_those_of_the_rounded_numbers(rng):
     shape, weight_shape, attributes = random_geometry(rng)

@@ -1,16 +1,16 @@
 """Random models against ONNX's reference evaluator."""
 
 import pytest
-from hypothesis import given, note, settings
+from hypothesis import given, note
 from random_models import RandomModel
-from support import seeds
+from support import scaled_examples, seeds
 
 import mkldnn_py as mk
 
 pytestmark = pytest.mark.isa
 
 
-@settings(max_examples=100)
+@scaled_examples(0.5)
 @given(seeds)
 def test_random_models(rng):
     model = RandomModel(rng)

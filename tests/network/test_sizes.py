@@ -7,9 +7,9 @@ import onnx
 import pytest
 from building import Model, assert_near, compiled, parsed
 from free_models import CHANNELS, FreeModel
-from hypothesis import given, note, settings
+from hypothesis import given, note
 from onnx.reference import ReferenceEvaluator
-from support import ROOT, normal, not_sanitized, run_code, seeds, split_safetensors
+from support import ROOT, normal, not_sanitized, run_code, scaled_examples, seeds, split_safetensors
 
 import mkldnn_py as mk
 from mkldnn_py.compiler import listing, tracing
@@ -25,7 +25,7 @@ def programs(network):
     return network._programs.made
 
 
-@settings(max_examples=40)
+@scaled_examples(0.2)
 @given(seeds)
 def test_a_random_model_has_a_program_for_each_case_and_none_for_each_shape(rng):
     model = FreeModel(rng)

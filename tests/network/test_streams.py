@@ -10,9 +10,9 @@ import onnx
 import pytest
 from building import assert_as_onnx_runtime, assert_near, compiled, parsed
 from grouped_decoders import SHARED, SIZE, WORDS, whole
-from hypothesis import given, settings
+from hypothesis import given
 from stream_trials import assert_as_whole_texts
-from support import normal, run_code, seeds
+from support import normal, run_code, scaled_examples, seeds
 
 import mkldnn_py as mk
 
@@ -38,7 +38,7 @@ def test_grouped_attention_as_onnx_runtime(rng, is_packed, options):
     assert [step.op for step in network.explain(**feeds[1]) if step.kernel == "numpy"] == []
 
 
-@settings(max_examples=40)
+@scaled_examples(0.2)
 @given(seeds)
 def test_any_use_of_a_stream_gives_what_the_whole_text_does(decoder, rng):
     assert_as_whole_texts(decoder, rng, WORDS, pads_anywhere=False)

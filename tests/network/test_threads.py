@@ -110,6 +110,7 @@ def test_the_default_follows_the_affinity_the_quota_and_torch():
     run_code(PRELUDE + code)
 
 
+@not_sanitized
 def test_a_signal_ends_a_long_call_and_the_next_is_right(tmp_path):
     network, x = mk.Network(chain(tmp_path, 2000, 1024), threads=2), np.ones((4000, 1024), "f4")
     results = []
@@ -171,6 +172,7 @@ def test_a_step_in_numpy_keeps_to_the_count(tmp_path, monkeypatch):
         assert (seen, counts()) == ([{1}], {2})
 
 
+@not_sanitized
 def test_the_torch_routes_start_no_workers_of_ours():
     code = """
         import torch, mkldnn_py.torch

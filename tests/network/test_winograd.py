@@ -7,9 +7,9 @@ import onnx
 import pytest
 import torch
 from building import Model, assert_near, compiled
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, normal, seeds
+from support import cli, normal, scaled_examples, seeds
 
 import mkldnn_py as mk
 from mkldnn_py.compiler.passes import winograd
@@ -49,7 +49,7 @@ def one_layer(rng, inputs=32, outputs=32, size=24, free=False, **attributes):
     return m.proto(m.Conv(x, weight, pads=[1] * 4, **attributes)), m.values[x], weight
 
 
-@settings(max_examples=100)
+@scaled_examples(0.5)
 @given(
     rng=seeds,
     side=st.sampled_from([2, 4]),

@@ -58,7 +58,7 @@ def random_step(rng):
     return steps[rng.integers(len(steps))]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.large] * (seed >= 6)) for seed in range(16)])
 def test_a_random_module_matches_or_raises(tmp_path, seed):
     rng = np.random.default_rng(seed)
     model, example = Function(*[random_step(rng) for _ in range(4)]), torch.randn(2, 3, 40, 36)

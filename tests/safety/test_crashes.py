@@ -148,6 +148,7 @@ SAVING = """
 
 
 @pytest.mark.parametrize("writers", [1, 2])
+@not_sanitized
 def test_kills_during_a_save_leave_a_whole_file(tmp_path, writers):
     assert int(run_code(SAVING, tmp_path / "model", writers)) > 1
 

@@ -5,15 +5,15 @@ import numpy as np
 import parsers
 import pytest
 import xxhash
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, not_sanitized, run_code, seeds
+from support import cli, not_sanitized, run_code, scaled_examples, seeds
 
 import mkldnn_py as mk
 
 
 @pytest.mark.parametrize("target", parsers.JSON_SEEDS, ids=lambda target: target.__name__)
-@settings(max_examples=600)
+@scaled_examples(2)
 @given(rng=seeds)
 def test_changed_json_is_refused_or_usable(target, rng):
     value = parsers.JSON_SEEDS[target]

@@ -24,7 +24,7 @@ protected:
         require(is_plain, "the sizes of a linear layer");
         BlockedForm::resize(sizes, geometry_.outputs, geometry_.inputs);
         needs.reads(source_bytes(geometry_, 4));
-        needs.reads(value_bytes());
+        needs.reads(value_bytes(), 1);
         declare_output(needs);
         declare_scales(needs);
     }

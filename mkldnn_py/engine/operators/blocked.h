@@ -27,8 +27,8 @@ public:
     // Declares the scales, and then the zero points.
     void declare_scales(Needs &needs) const {
         const int64_t bytes = product({panels_, form_.scale_panel_bytes()});
-        needs.reads(bytes);
-        needs.reads(has_zeros_ ? bytes : 0);
+        needs.reads(bytes, form_.scale_bytes);
+        needs.reads(has_zeros_ ? bytes : 0, form_.scale_bytes);
     }
 
     BlockedWeights of(const Task &task, int values, int scales) const {

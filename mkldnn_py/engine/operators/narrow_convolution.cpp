@@ -58,8 +58,8 @@ public:
         words_ = product({geometry.taps(), geometry.inputs});
         panels_ = geometry.groups * divide_up(geometry.outputs, kPanel);
         needs.reads(source_bytes(geometry, 4), 1);
-        needs.reads(product({panels_, words_, 4 * kPanel}));
-        needs.reads(is_bfloat_ ? 0 : panels_ * (4 * kPanel + words_));
+        needs.reads(product({panels_, words_, 4 * kPanel}), 1);
+        needs.reads(is_bfloat_ ? 0 : panels_ * (4 * kPanel + words_), 1);
         declare_output(needs);
         needs.reads(!is_bfloat_, 1);
         needs.reads(has_weight_zeros_ ? geometry.channels() : 0, 1);
@@ -280,8 +280,8 @@ public:
         panels_ = sizes.next();
         words_ = sizes.next();
         const int64_t bytes = product({panels_, words_, 4 * kPanel});
-        needs.reads(bytes);
-        needs.writes(panels_ * (4 * kPanel + words_));
+        needs.reads(bytes, 1);
+        needs.writes(panels_ * (4 * kPanel + words_), 1);
         needs.add_ranges(panels_, double(bytes));
     }
 

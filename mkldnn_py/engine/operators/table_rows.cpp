@@ -32,8 +32,8 @@ protected:
 
     void read_sizes(Sizes &sizes) { rows_ = sizes.next(), length_ = sizes.next(), count_ = sizes.next(); }
 
-    void declare(int64_t table_bytes, Needs &needs) const {
-        needs.reads(table_bytes);
+    void declare(int64_t table_bytes, int itemsize, Needs &needs) const {
+        needs.reads(table_bytes, itemsize);
         needs.reads(product({count_, 8}), 8);
         needs.writes(product({count_, length_, 4}));
         needs.add_ranges(count_, 16.0 * count_ * length_);
@@ -67,7 +67,7 @@ public:
 
     void resize(Sizes &sizes, Needs &needs) override {
         read_sizes(sizes);
-        declare(product({round_up(rows_, kPanel), length_, itemsize_}), needs);
+        declare(product({round_up(rows_, kPanel), length_, itemsize_}), itemsize_, needs);
     }
 
 private:
@@ -89,7 +89,7 @@ public:
     void resize(Sizes &sizes, Needs &needs) override {
         read_sizes(sizes);
         form_.resize(sizes, rows_, length_);
-        declare(form_.value_bytes(), needs);
+        declare(form_.value_bytes(), 1, needs);
         form_.declare_scales(needs);
         scales_at_ = needs.own(2 * form_->blocks * sizeof(float));
     }

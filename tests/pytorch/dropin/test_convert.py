@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from nets import NETS, Lambda, ready
+from support import not_sanitized
 from torch import nn
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map
@@ -291,6 +292,7 @@ def test_a_lock_and_a_file_are_shared(tmp_path):
 
 
 @pytest.mark.parametrize("tune", [None, False])
+@not_sanitized
 def test_no_input_size_repacks_a_weight(tune):
     model, before = nn.Sequential(nn.Conv2d(64, 256, 3), nn.Conv2d(256, 64, 1)), mk.stats()["weight_repacks"]
     fast = to_mkldnn(model, example_inputs=torch.randn(1, 64, 9, 9), tune=tune)
