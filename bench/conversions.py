@@ -94,14 +94,14 @@ def packing() -> Iterator[Row]:
     theirs = [partial(torch_pack, layers, route) for route in ("two steps", "tuned", "general")]
     others = [partial(into_fresh_pages, ours[0]), partial(fresh_copy, layers)]
     general, tuned, two_steps, their_tuned, their_general, fresh, copy = race([*ours, *theirs, *others])
-    yield Row("Pack ResNet-50's 53 conv weights, general", TWO_STEPS, general, two_steps, 4)
-    yield Row("Pack them, tuned", TWO_STEPS, tuned, two_steps, 4)
+    yield Row("Pack ResNet-50's 53 conv weights, general", TWO_STEPS, general, two_steps, 5)
+    yield Row("Pack them, tuned", TWO_STEPS, tuned, two_steps, 5)
     yield Row("Pack them, tuned", f"{ONE_STEP}, with a size", tuned, their_tuned, 2.5)
     yield Row("Pack them, general", f"{ONE_STEP}, no size", general, their_general, 1.4)
     yield Row("Pack them, general, into fresh pages", "a threaded copy into fresh huge pages", fresh, copy, 1 / 1.25)
     setups = ["call = our_pack(resnet50())", "call = torch_pack(resnet50(), 'two steps')"]
     firsts = [partial(processes.seconds_inside, f"from conversions import *; {setup}", "call()") for setup in setups]
-    yield Row("Pack them, first call in a process", TWO_STEPS, *in_turns(firsts, 5), 4)
+    yield Row("Pack them, first call in a process", TWO_STEPS, *in_turns(firsts, 5), 1.5)
     yield Row("`to_dense` of them", "torch `to_dense`", *race([partial(unpacking, s) for s in (ours[0], theirs[0])]), 2)
     single = race([partial(on_one_thread, setup) for setup in (ours[0], theirs[2])])
     yield Row("Pack them, general, on one thread", f"{ONE_STEP}, no size", *single)

@@ -1,6 +1,7 @@
 """oneDNN's element types, and their names in NumPy and torch."""
 
 import enum
+import functools
 import importlib
 import reprlib
 import sys
@@ -38,6 +39,7 @@ class DataType(enum.Enum):
         return TO_NUMPY[self]
 
 
+@functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """Return a dtype of NumPy or of ml_dtypes, which is slow to import and so waits until it is needed."""
     scalar: type[np.generic] = getattr(np, name, None) or getattr(importlib.import_module("ml_dtypes"), name)

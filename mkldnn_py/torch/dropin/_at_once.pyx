@@ -26,8 +26,8 @@ cdef enum:
 
 cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter, float32 = torch.float32
 cdef object from_numpy = torch.from_numpy, to_dlpack = torch.utils.dlpack.to_dlpack
-cdef object is_autocast_enabled = torch.is_autocast_enabled
 cdef tuple WATCHERS = (
+    torch._C._is_any_autocast_enabled,
     torch._C._is_tracing,
     torch._C._are_functorch_transforms_active,
     torch._C._len_torch_function_stack,
@@ -57,7 +57,7 @@ cdef bint is_observed() except -1:
     for watches in WATCHERS:
         if watches():
             return True
-    return is_autocast_enabled("cpu") or forward_ad._current_level >= 0
+    return forward_ad._current_level >= 0
 
 
 cdef object capsule_of(tensor):

@@ -65,7 +65,7 @@ def read(artifact: Artifact, forms: dict[str, Any]) -> dict[str, FileTensor]:
 
 
 def _on_same_memory(array: Array) -> torch.Tensor:
-    dtype = getattr(torch, array.dtype.name)
+    dtype = getattr(torch, array.dtype.type.__name__)
     if not array.size:
         return torch.empty(array.shape, dtype=dtype, device="cpu")
     data: torch.Tensor = torch.from_dlpack(_dlpack.export(array.reshape(-1).view(np.uint8), False, False))  # type: ignore[attr-defined]

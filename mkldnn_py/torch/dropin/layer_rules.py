@@ -129,7 +129,8 @@ def is_plain(x: Any, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> bool
 
 def is_watched() -> bool:
     """Tell whether a tracer, a transform or autocast must see torch's own functions."""
-    return torch.is_autocast_enabled("cpu") or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
+    casts = torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled("cpu")  # the first is much cheaper
+    return casts or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
 
 
 def snapshot(x: torch.Tensor) -> Array:

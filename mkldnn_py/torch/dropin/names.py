@@ -24,6 +24,8 @@ def match(spellings: Sequence[Mapping[str, str]], keys: Collection[str], prefix:
 
     Each spelling maps the file's names to one way of writing them. The first of those that fit the most `keys` wins.
     """
+    if not prefix and set(spellings[0].values()) == set(keys):
+        return dict(spellings[0])
     removed = "" if not prefix else prefix.removesuffix(".") + "."
     if removed and not any(name.startswith(removed) for name in spellings[-1]):
         raise ArgumentError(f"load: no name in the file starts with the prefix {removed!r}")

@@ -1,12 +1,13 @@
 """Store a converted model as an artifact, and build one over the mapping of any artifact."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import nn
 
 from mkldnn_py.artifact import Artifact, files, writer
-from mkldnn_py.artifact.reader import parts
+from mkldnn_py.artifact.reader import VerifiedMeanwhile, parts
 from mkldnn_py.errors import ArgumentTypeError, ArtifactError, Error
 from mkldnn_py.torch.dropin import calls, convert, copying, file_tensors, folded_models, reports
 from mkldnn_py.torch.dropin.absent import AbsentTensor
@@ -81,7 +82,15 @@ def load(
         raise ArgumentTypeError(f"load: expected the dense torch.nn.Module, not {type(model).__name__}")
     if not isinstance(prefix, str | None):
         raise ArgumentTypeError(f"load: prefix must be a str, not {type(prefix).__name__}")
-    artifact = Artifact(path, verify=verify)
+    takes_all = strict and prefix is None
+    with VerifiedMeanwhile(path) if verify and takes_all else nullcontext(Artifact(path, verify=verify)) as artifact:
+        filling, fast = _filled(artifact, model, prefix, strict)
+    calls.note_source(fast, parts(artifact)[0])
+    filling.warn_of_copies()
+    return fast
+
+
+def _filled(artifact: Artifact, model: nn.Module, prefix: str | None, strict: bool) -> tuple[Filling, nn.Module]:
     extensions = parts(artifact)[1].extensions
     if NETWORK in extensions:
         raise ArtifactError(
@@ -90,17 +99,13 @@ def load(
     try:
         with torch.inference_mode(False):
             if _EXTENSION in extensions:
-                filling, fast = _from_saved(artifact, extensions[_EXTENSION], model, prefix, strict)
-            else:
-                filling = Filling(model, artifact.path, is_saved=False, strict=strict)
-                fast = convert.finish(filling.run(file_tensors.read(artifact, {}), prefix).eval(), filling.lines)
+                return _from_saved(artifact, extensions[_EXTENSION], model, prefix, strict)
+            filling = Filling(model, artifact.path, is_saved=False, strict=strict)
+            return filling, convert.finish(filling.run(file_tensors.read(artifact, {}), prefix).eval(), filling.lines)
     except Error:
         raise
     except (ValueError, TypeError, AttributeError, KeyError, RuntimeError) as error:
         raise ArtifactError(f"{artifact.path}: it does not describe this model: {error}") from error
-    calls.note_source(fast, parts(artifact)[0])
-    filling.warn_of_copies()
-    return fast
 
 
 def _from_saved(
