@@ -95,7 +95,8 @@ def sequence_contender(name: str, route: str) -> Callable[[], object]:
 def sequences() -> Iterator[Row]:
     for name in (*GENERATING, "MiniLM", "LSTM"):
         ours, eager = race([partial(sequence_contender, name, route) for route in ("ours", "eager")], 7)
-        yield Row(f"`to_mkldnn`, {name}{', 20 tokens' if name in GENERATING else ''}", "eager", ours, eager, 1.25)
+        work = {"MiniLM": "24 tokens", "LSTM": "one sequence"}.get(name, "20 tokens")
+        yield Row(f"`to_mkldnn`, {name}, {work}", "eager", ours, eager, 1.25)
 
 
 def compiling() -> Iterator[Row]:

@@ -37,7 +37,8 @@ __all__ = [
 
 Size = Sequence[int] | None
 get_mkldnn_dtype = get_onednn_dtype = to_data_type
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class AtenArgumentError(ArgumentError, RuntimeError):

@@ -136,7 +136,7 @@ RULES.update(
         torch.Tensor.dtype.__get__: _dtype,  # type: ignore[attr-defined]
         torch.Tensor.is_mkldnn.__get__: _is_mkldnn,  # type: ignore[attr-defined]
         torch.Tensor.layout.__get__: _layout,  # type: ignore[attr-defined]
-        torch.Tensor.grad.__get__: _get_grad,  # type: ignore[attr-defined]
+        torch.Tensor.grad.__get__: _get_grad,  # type: ignore[union-attr]
         torch.Tensor.data.__get__: _get_data,  # type: ignore[attr-defined]
         torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
         torch._has_compatible_shallow_copy_type: lambda func, tensor, other: packed_value(tensor) is not None,
