@@ -91,17 +91,17 @@ def test_forbidden_executable_memory_is_an_error():
 def test_no_room_for_threads_is_an_error():
     code = """
     import resource
-    x = np.ones((512, 512), "f4")
+    x, conv = np.ones((1, 32, 64, 64), "f4"), mk.Conv(mk.reorder_conv2d_weight(np.ones((32, 32, 3, 3), "f4")))
     mk.set_num_threads(1)
-    kept = mk.from_dense(x.T)
+    kept = conv(x)
     mk.set_num_threads(64)
     resource.setrlimit(resource.RLIMIT_AS, (int((megabytes(0) + 50) * 2**20), -1))
     try:
-        mk.from_dense(x.T)
+        conv(x)
     except MemoryError as error:
         print(error)
     """
-    assert "start 64 threads" in run_code(RESIDENT + code, MKLDNN_PY_REORDER="onednn")
+    assert "start 64 threads" in run_code(RESIDENT + code)
 
 
 @not_sanitized
