@@ -2,10 +2,10 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_GetPointer
 
 from mkldnn_py.engine._program cimport Program, follow_torch, thread_count
-from mkldnn_py.values._dlpack_abi cimport DLLegacy, DLView
+from mkldnn_py.torch.dropin._floats cimport capsule_of, floats_in, is_contiguous, is_vector, start_of_view
+from mkldnn_py.values._dlpack_abi cimport DLView
 
 import torch
 from torch.autograd import forward_ad
@@ -21,11 +21,8 @@ cdef enum:
     FEW_RESULTS = 65536
     MOST_PLANS = 256
     MOST_AXES = 8
-    CPU = 1
-    FLOAT = 2
 
-cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter, float32 = torch.float32
-cdef object from_numpy = torch.from_numpy, to_dlpack = torch.utils.dlpack.to_dlpack
+cdef object float32 = torch.float32, from_numpy = torch.from_numpy
 cdef tuple WATCHERS = (
     torch._C._is_any_autocast_enabled,
     torch._C._is_tracing,
@@ -52,39 +49,12 @@ cdef class RowsPlan:
             self.program, self.weights = prepared.program, self.operator.weights_for(prepared)
 
 
-cdef bint is_observed() except -1:
+cpdef bint is_observed() except -1:
     """Tell whether a tracer, a transform, a mode or autocast must see torch's own function."""
     for watches in WATCHERS:
         if watches():
             return True
     return forward_ad._current_level >= 0
-
-
-cdef object capsule_of(tensor):
-    """Return a DLPack capsule on an ordinary tensor that needs no gradient, and None for anything else."""
-    if (type(tensor) is not Tensor and type(tensor) is not Parameter) or tensor.requires_grad or tensor.is_neg():
-        return None
-    try:
-        return to_dlpack(tensor)
-    except (BufferError, RuntimeError):  # it is sparse or nested, or has no memory
-        return None
-
-
-cdef DLView* floats_in(capsule) except? NULL:
-    """Return what a capsule shows, if that is float32 on the CPU."""
-    if capsule is None:
-        return NULL
-    cdef DLView* view = &(<DLLegacy*>PyCapsule_GetPointer(capsule, "dltensor")).view
-    return view if view.data and view.device_type == CPU and view.code == FLOAT and view.bits == 32 else NULL
-
-
-cdef bint is_contiguous(const DLView* view) noexcept:
-    cdef Py_ssize_t axis, stride = 1
-    for axis in reversed(range(view.ndim)):
-        if view.strides != NULL and view.shape[axis] != 1 and view.strides[axis] != stride:
-            return False
-        stride *= view.shape[axis]
-    return True
 
 
 def linear(parameter, x, bias):
@@ -104,7 +74,7 @@ def linear(parameter, x, bias):
     cdef DLView* terms = floats_in(bias_capsule)
     if source == NULL or not 0 < source.ndim <= MOST_AXES or source.shape[source.ndim - 1] != inputs:
         return None
-    if bias is not None and not (terms and terms.ndim == 1 and terms.shape[0] == outputs and is_contiguous(terms)):
+    if bias is not None and not is_vector(terms, outputs):
         return None
     cdef cnp.npy_intp[MOST_AXES] shape
     for axis in range(source.ndim - 1):
@@ -138,7 +108,3 @@ cdef RowsPlan plan_for(weight, Py_ssize_t rows, bint has_bias):
             plans.clear()
         plan = plans[key] = RowsPlan(weight, rows, has_bias)
     return plan
-
-
-cdef char* start_of_view(const DLView* view) noexcept:
-    return <char*>view.data + view.byte_offset if view else NULL

@@ -119,7 +119,10 @@ def without_gradient(result: torch.Tensor, *sources: torch.Tensor | None) -> tor
 
 def wants_gradient(*tensors: torch.Tensor | None) -> bool:
     """Tell whether autograd may record a function of these. With its mode off, that may be an autograd.Function."""
-    return forward_ad._current_level >= 0 or any([x.requires_grad for x in tensors if x is not None])
+    for x in tensors:
+        if x is not None and x.requires_grad:
+            return True
+    return forward_ad._current_level >= 0
 
 
 def is_plain(x: Any, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> bool:
@@ -165,9 +168,9 @@ def _run_layer(func: Any, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     if not is_usual or is_watched():
         return NotImplemented
-    sources = [each for each in (x, use.weight, bias) if each is not None]
-    if not (weight.is_mkldnn and source is None and any(map(is_recorded, sources))):
+    if not (weight.is_mkldnn and source is None and any(map(is_recorded, (x, use.weight, bias)))):
         return _packed_layer(use, weight, source)
+    sources = [each for each in (x, use.weight, bias) if each is not None]
 
     def densely(*dense: torch.Tensor) -> Any:
         others = {id(old): new for old, new in zip(sources, dense, strict=True)}

@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from mkldnn_py.engine import Program, calls
 from mkldnn_py.engine.builder import alone
-from mkldnn_py.reorder import contiguous
 from mkldnn_py.torch.dropin import foreign
 from mkldnn_py.torch.dropin.deferred import Deferred, Padded, form_of
 from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched, wants_gradient
@@ -21,15 +20,11 @@ _POOLS = ("max_pool", "avg_pool", "adaptive_avg_pool")
 _RANKS = {func: axes + 2 for name in _POOLS for axes in (2, 3) for func in spellings(f"{name}{axes}d")}
 
 
-def _in_torch(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call a function on the channels-last values of its deferred arguments. It must not write to them."""
-
-    def replaced(item: Any) -> Any:
-        if type(item) in (list, tuple):
-            return type(item)(map(replaced, item))
-        return item if (value := deferred_value(item)) is None else torch.from_numpy(value.read())
-
-    return func(*map(replaced, args), **{key: replaced(item) for key, item in kwargs.items()})
+def _as_held(item: Any) -> Any:
+    """Return a deferred argument as a tensor on its channels-last values, which must not be written to."""
+    if type(item) in (list, tuple):
+        return type(item)(map(_as_held, item))
+    return item if (value := deferred_value(item)) is None else torch.from_numpy(value.read())
 
 
 def _over_positions(func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -43,13 +38,11 @@ def _over_positions(func: Any, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     if not all(map(_is_contiguous_map, inputs)) or wants_gradient(*inputs) or is_watched():
         return NotImplemented
-    values = _in_torch(func, args, kwargs)
+    values = func(*map(_as_held, args), **{name: _as_held(item) for name, item in kwargs.items()})
     if values.ndim != rank or values.dtype is not torch.float32 or not values.numel():
         return values.clone(memory_format=torch.contiguous_format)
     form, array = form_of(tuple(values.shape), 1, False), values.numpy()
-    return deferred(
-        Deferred(form, array if form.held.holds(array) else np.moveaxis(contiguous(np.moveaxis(array, 1, -1)), -1, 1))
-    )
+    return deferred(Deferred(form, array)) if form.held.holds(array) else values.contiguous()
 
 
 def _is_contiguous_map(x: Any) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils import mkldnn
 
 from mkldnn_py.errors import UnsupportedError
 from mkldnn_py.torch.dropin import calls, copying
@@ -14,11 +13,8 @@ from mkldnn_py.torch.dropin.reports import ATTRIBUTE
 from mkldnn_py.torch.dropin.tensor import packed_value
 
 _DENSE_CLASSES: dict[type, type] = {packed: dense for dense, packed in PACKED_CLASSES.items()}
-_CONVOLUTIONS: dict[type, Any] = {
-    mkldnn.MkldnnConv1d: nn.Conv1d,
-    mkldnn.MkldnnConv2d: nn.Conv2d,
-    mkldnn.MkldnnConv3d: nn.Conv3d,
-}
+# By their names, as from torch 2.14 on it warns when such a class is first touched.
+_CONVOLUTIONS = {"MkldnnConv1d": nn.Conv1d, "MkldnnConv2d": nn.Conv2d, "MkldnnConv3d": nn.Conv3d}
 _METHODS = ("__prepare_scriptable__", "save", "save_to_buffer")
 
 
@@ -85,9 +81,9 @@ def with_plain_layers(model: nn.Module, inplace: bool) -> nn.Module:
 
 
 def _plain_layer(module: Any) -> nn.Module | None:
-    kind = type(module)
+    kind = type(module).__name__
     layer: nn.Module
-    if not isinstance(module, torch.jit.ScriptModule) or kind.__module__ != mkldnn.__name__:
+    if not isinstance(module, torch.jit.ScriptModule) or type(module).__module__ != "torch.utils.mkldnn":
         return None
     values = {name: x.to_dense() for name, x in module.named_buffers()}
     shape = values["weight"].shape
@@ -95,9 +91,9 @@ def _plain_layer(module: Any) -> nn.Module | None:
         if kind in _CONVOLUTIONS:
             geometry = module.stride, module.padding, module.dilation, module.groups
             layer = _CONVOLUTIONS[kind](shape[1] * module.groups, shape[0], shape[2:], *geometry)
-        elif kind is mkldnn.MkldnnLinear:
+        elif kind == "MkldnnLinear":
             layer = nn.Linear(shape[1], shape[0])
-        elif kind is mkldnn.MkldnnPrelu:
+        elif kind == "MkldnnPrelu":
             layer = nn.PReLU(shape[0])
         else:
             layer = BatchNormOfAnyRank(shape[0], module.eps)

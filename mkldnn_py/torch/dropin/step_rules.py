@@ -11,12 +11,12 @@ from torch.nn import functional
 
 from mkldnn_py.reorder import contiguous
 from mkldnn_py.torch.dropin import foreign
+from mkldnn_py.torch.dropin._floats import normalizing
 from mkldnn_py.torch.dropin.deferred import Deferred, ValueForm
 from mkldnn_py.torch.dropin.layer_rules import PLAIN_OR_NONE, is_plain, is_watched, snapshot, wants_gradient
 from mkldnn_py.torch.dropin.tensor import RULES, deferred, deferred_value, rebind, scope, spellings
 from mkldnn_py.torch.tensors import borrow
 from mkldnn_py.values import activations, cache
-from mkldnn_py.values._batch_norm import normalizing
 from mkldnn_py.values.dtypes import Shape
 from mkldnn_py.values.post_op import NO_STEPS, Chain, OperandKind, operand_kind
 from mkldnn_py.values.views import View, dense
@@ -82,15 +82,11 @@ def _batch_norm(
     momentum: Any = 0.1,
     eps: float = 1e-5,
 ) -> Chain | None:
-    form, given = value.form, (weight, bias, running_mean, running_var)
-    if training or form.axis != 1 or type(eps) not in _NUMBERS or not eps > 0 or not _may_read(*given):
+    form = value.form
+    if training or form.axis != 1 or type(eps) not in _NUMBERS or not eps > 0 or not _may_read():
         return None
-    try:
-        arguments: list[Any] = [*[None if x is None else borrow(x) for x in given], eps]
-        operands = normalizing(*arguments)
-    except (ValueError, RuntimeError, BufferError):  # they are not float32 side by side in memory
-        return None
-    return Chain(_SCALE_AND_SHIFT, operands) if len(operands[0]) == form.shape[1] else None
+    operands = normalizing(weight, bias, running_mean, running_var, eps, form.shape[1])
+    return None if operands is None else Chain(_SCALE_AND_SHIFT, operands)
 
 
 def _native_batch_norm(value: Deferred, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Chain | None:

@@ -1,9 +1,10 @@
 """`MkldnnTensor`: a torch tensor that holds packed bytes."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -272,40 +273,53 @@ def ordinary(tensor: Any) -> Any:
     return tensor
 
 
+class _StandIn(NamedTuple):
+    """An ordinary tensor that stands in for a MkldnnTensor, with its storage and autograd's node before the call."""
+
+    plain: torch.Tensor
+    tensor: MkldnnTensor
+    storage: int
+    origin: object
+
+
 def with_ordinary_tensors(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a function with an ordinary tensor in place of each MkldnnTensor.
 
     One that stands in for ATen's becomes ATen's, for TorchScript, for mkldnn's functions, and beside another.
     """
-    lent: list[tuple[torch.Tensor, MkldnnTensor, int]] = []
-    origins: list[object] = []  # autograd's node for each
-
-    def replaced(item: Any) -> Any:
-        if type(item) is not MkldnnTensor:
-            is_nested = isinstance(item, (list, tuple, dict)) and _holds_tensors(item)
-            return _pytree.tree_map_only(MkldnnTensor, replaced, item) if is_nested else item
-        value, plain = packed_value(item), ordinary(item)
-        if value is not None and value.is_mkldnn and _wants_mkldnn(func, (*args, *kwargs.values())):
-            plain = plain.to_mkldnn()
-        if plain is not item:
-            lent.append((plain, item, 0 if value is None or plain.is_mkldnn else plain.untyped_storage()._cdata))
-            origins.append(plain.grad_fn)
-        return plain
-
-    result = func(*map(replaced, args), **{name: replaced(item) for name, item in kwargs.items()})
-    values = [packed_value(item) for _, item, _ in lent]
-    if returned := next((each for each in lent if each[0] is result), None):  # as a function in place does
-        result = _take_changes(*returned)
-    _take_gradients(lent, origins)
-    del lent[:], returned
+    stand_ins: list[_StandIn] = []
+    lend = functools.partial(_lend, stand_ins, func, (*args, *kwargs.values()))
+    result = func(*map(lend, args), **{name: lend(item) for name, item in kwargs.items()})
+    if not stand_ins:
+        return result
+    values = [packed_value(each.tensor) for each in stand_ins]
+    if returned := next((each for each in stand_ins if each.plain is result), None):  # as a function in place does
+        result = _take_changes(returned)
+    _take_gradients(stand_ins)
+    del stand_ins[:], returned
     for value in filter(None, values):
         value.settle()
     return result
 
 
-def _take_gradients(lent: list[tuple[torch.Tensor, MkldnnTensor, int]], origins: list[object]) -> None:
+def _lend(stand_ins: list[_StandIn], func: Any, arguments: tuple[Any, ...], item: Any) -> Any:
+    """Return one of the `arguments` of `func` with ordinary tensors, and add to `stand_ins` those that are copies."""
+    if type(item) is not MkldnnTensor:
+        if isinstance(item, (list, tuple, dict)) and _holds_tensors(item):
+            return _pytree.tree_map_only(MkldnnTensor, functools.partial(_lend, stand_ins, func, arguments), item)
+        return item
+    value, plain = packed_value(item), ordinary(item)
+    if value is not None and value.is_mkldnn and _wants_mkldnn(func, arguments):
+        plain = plain.to_mkldnn()
+    if plain is not item:
+        storage = 0 if value is None or plain.is_mkldnn else plain.untyped_storage()._cdata
+        stand_ins.append(_StandIn(plain, item, storage, plain.grad_fn))
+    return plain
+
+
+def _take_gradients(stand_ins: list[_StandIn]) -> None:
     """Let autograd follow a tensor whose stand-in was written to."""
-    for (plain, tensor, _), origin in zip(lent, origins, strict=True):
+    for plain, tensor, _, origin in stand_ins:
         if plain.grad_fn is not origin and (value := packed_value(tensor)) is not None and value.is_mkldnn:
             with WITHOUT_RULES():
                 replace_contents(tensor, same_values(lasting(value), plain))
@@ -318,8 +332,9 @@ def _wants_mkldnn(func: Any, arguments: tuple[Any, ...]) -> bool:
     return is_for_them or any(type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_mkldnn for x in arguments)
 
 
-def _take_changes(plain: torch.Tensor, tensor: MkldnnTensor, storage: int) -> MkldnnTensor:
+def _take_changes(stand_in: _StandIn) -> MkldnnTensor:
     """Follow the changes to a stand-in that the lent memory does not show, such as a new shape."""
+    plain, tensor, storage, _ = stand_in
     if (value := packed_value(tensor)) is None or plain.is_quantized:
         return tensor
     lent = value.shape, value.strides, storage

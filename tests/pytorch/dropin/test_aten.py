@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import mkldnn_py as mk
 from mkldnn_py.torch import MkldnnTensor, aten, mkldnn_to_dense, to_mkldnn
-from mkldnn_py.values._batch_norm import normalizing
+from mkldnn_py.torch.dropin._floats import normalizing
 from mkldnn_py.values.batch_norm import BatchNorm
 
 ONES = [1, 1]
@@ -91,4 +91,7 @@ def test_a_weight_has_no_use_that_crashes():
 def test_the_native_scale_and_shift_is_the_folding_one(rng):
     values = rng.uniform(0.5, 2, (4, 37)).astype(np.float32)
     for given in (values, (None, None, *values[2:])):
-        np.testing.assert_allclose(normalizing(*given, 1e-3), BatchNorm(*given, 1e-3).scale_and_shift(), 1e-6)
+        tensors = [x if x is None else torch.from_numpy(x) for x in given]
+        np.testing.assert_allclose(normalizing(*tensors, 1e-3, 37), BatchNorm(*given, 1e-3).scale_and_shift(), 1e-6)
+    for other in (None, torch.ones(36), torch.ones(74)[::2], torch.ones(37).double(), torch.ones(37, device="meta")):
+        assert normalizing(*tensors[:3], other, 1e-3, 37) is None
