@@ -14,7 +14,7 @@ from mkldnn_py.torch.dropin.tensor import packed_value
 
 _DENSE_CLASSES: dict[type, type] = {packed: dense for dense, packed in PACKED_CLASSES.items()}
 # By their names, as from torch 2.14 on it warns when such a class is first touched.
-_CONVOLUTIONS = {"MkldnnConv1d": nn.Conv1d, "MkldnnConv2d": nn.Conv2d, "MkldnnConv3d": nn.Conv3d}
+_CONVOLUTIONS: dict[str, Any] = {"MkldnnConv1d": nn.Conv1d, "MkldnnConv2d": nn.Conv2d, "MkldnnConv3d": nn.Conv3d}
 _METHODS = ("__prepare_scriptable__", "save", "save_to_buffer")
 
 
