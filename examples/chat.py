@@ -31,6 +31,8 @@ folder = Path(
 tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 settings = json.loads((folder / "tokenizer_config.json").read_bytes())
 ends = np.ravel(json.loads((folder / "generation_config.json").read_bytes())["eos_token_id"])
+if not settings.get("chat_template") and not (folder / "chat_template.jinja").exists():
+    parser.error(f"{arguments.model} has no chat template; take a model that was tuned to follow instructions")
 source = settings.get("chat_template") or (folder / "chat_template.jinja").read_text("utf-8")
 template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(source)
 

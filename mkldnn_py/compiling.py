@@ -18,4 +18,5 @@ def compile_network(source: Any, output: PathLike, **options: Any) -> NetworkRep
             import_extra(module, "pretrained", f"compiling the PyTorch checkpoint in {source}")
     from mkldnn_py.torch.exporting import export, pretrained
 
-    return export(pretrained.load(source), None, output, **options)
+    model, cropped = pretrained.load(source)
+    return export(model, None, output, **{**options, "input_shapes": options.get("input_shapes") or cropped})

@@ -110,11 +110,12 @@ def report_on(path: str, recipe: Recipe | None, calibrated: Calibrated | None) -
     narrow_layers |= {
         node.name: f"int{node.attributes['bits']}" for node in blueprint.nodes if node.op == "BlockedLinear"
     }
+    in_blocks = [node.inputs[1] for node in blueprint.nodes if node.op == "BlockedLinear"]
     return NetworkReport(
         blueprint.inputs,
         blueprint.outputs,
         count_ops(blueprint),
-        [name for name, value in constants.items() if isinstance(value, Tensor)],
+        list(dict.fromkeys([name for name, value in constants.items() if isinstance(value, Tensor)] + in_blocks)),
         os.path.getsize(path),
         {node.name: sides[node.inputs[1]] for node in blueprint.nodes if node.op == "WinogradConv"},
         sum(4 * math.prod(constants[name].shape[:2]) * ((side + 2) ** 2 - 9) for name, side in sides.items()),

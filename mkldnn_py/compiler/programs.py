@@ -118,7 +118,7 @@ class Programs(Cases):
         step = [step for step in case.notes.steps for _ in step.calls][error.step]
         message = str(error) if str(error).startswith(f"{step.op} node") else f"{step.op} node {step.name!r}: {error}"
         for length in map(values.__getitem__, step.index_limit):
-            message += f": it must be from {-length:,} to {length - 1:,}"
+            message += f": it must be from {-length:,} to {length - 1:,}, or from 0 where torch demands that"
         blamed = OutOfRangeError(message)
         blamed.indices = step.indices
         return blamed

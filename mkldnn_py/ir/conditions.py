@@ -101,7 +101,7 @@ def require_all(conditions: Sequence[Condition], ports: Sequence[Port], shapes: 
             found = " and ".join(f"{in_words((size,), ports)} is {shapes[size[0]][size[1]]}" for size in sizes)
             raise ArgumentError(
                 f"Network: it was exported for sizes where {in_words(condition, ports)}, but {found}. "
-                "The model may compute something else there; export it with an example of such sizes"
+                "If the model takes such sizes, it may compute something else there: export it with an example of them"
             )
 
 

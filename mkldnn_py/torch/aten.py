@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch.jit._builtins import _register_builtin
 
 from mkldnn_py import weights
 from mkldnn_py.engine import follow_torch
@@ -201,3 +202,17 @@ def qlinear_prepack(weight: torch.Tensor, x_shape: Size = None) -> MkldnnTensor:
     if not isinstance(weight, torch.Tensor) or weight.dtype not in (torch.int8, torch.qint8):
         raise ArgumentTypeError("qlinear_prepack: weight must be a tensor of torch.int8 or torch.qint8")
     return _reorder_linear_weight(weight, math.prod(x_shape[:-1]) if x_shape else None)
+
+
+# TorchScript cannot call Python, so there each of these stands for ATen's own op.
+for _function, _op in (
+    (dense_to_mkldnn, "aten::to_mkldnn"),
+    (mkldnn_to_dense, "aten::to_dense"),
+    (mkldnn_reorder_conv2d_weight, "aten::mkldnn_reorder_conv2d_weight"),
+    (mkldnn_reorder_conv3d_weight, "aten::mkldnn_reorder_conv3d_weight"),
+    (_reorder_convolution_weight, "mkldnn::_reorder_convolution_weight"),
+    (_reorder_convolution_transpose_weight, "mkldnn::_reorder_convolution_transpose_weight"),
+    (_reorder_linear_weight, "mkldnn::_reorder_linear_weight"),
+    (_reorder_mkldnn_rnn_layer_weight, "mkldnn::_reorder_mkldnn_rnn_layer_weight"),
+):
+    _register_builtin(_function, _op)

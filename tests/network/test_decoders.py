@@ -97,6 +97,17 @@ def test_a_folder_that_is_no_decoder(tmp_path):
     assert_near(mk.Network(tmp_path / "net")(x), model(x).logits.detach().numpy(), 1e-4)
 
 
+@pytest.mark.parametrize(("given", "sides"), [(None, (28, 42)), ((1, 3, 14, 14), (14, 14))])
+def test_an_image_has_the_size_of_the_caller_or_else_of_the_processor(tmp_path, given, sides):
+    config = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, image_size=70)
+    (model := transformers.Dinov2Model(config).eval()).save_pretrained(tmp_path)
+    processor = '{"do_center_crop": true, "crop_size": {"height": 28, "width": 42}}'
+    (tmp_path / "preprocessor_config.json").write_text(processor)
+    mk.compile_network(tmp_path, tmp_path / "net", input_shapes=given)
+    x = torch.randn(1, 3, *sides)
+    assert_near(mk.Network(tmp_path / "net")(x)[0], model(x)[0].detach().numpy(), 1e-4)
+
+
 def test_folders_that_are_refused(tmp_path, monkeypatch):
     tiny("llama").save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())

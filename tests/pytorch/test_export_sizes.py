@@ -132,3 +132,50 @@ def test_arguments_that_are_dicts_and_flags(tmp_path):
     network = exported(tmp_path, Model(), example, (None, {"a": {0: "length"}, "b": {0: "length"}}))
     assert [port.shape for port in network.inputs] == [("length",)] * 2
     assert network([5.0], [2.0]).tolist() == [3]
+
+
+TABLE = torch.arange(28.0).reshape(7, 4)
+WRAPPING = [
+    lambda i: TABLE[i],
+    lambda i: TABLE.index_fill(0, i, 2.0),
+    lambda i: TABLE.t().index_fill(-1, i, TABLE[1, 1]),
+]
+REFUSING = [
+    lambda i: F.embedding(i.int(), TABLE),
+    lambda i: F.embedding_bag(i[None], TABLE),
+    lambda i: F.one_hot(i, 7),
+    lambda i: TABLE.index_select(0, i),
+    lambda i: TABLE[:, 0].gather(0, i),
+    lambda i: TABLE[:, 0].scatter(0, i, i.float()),
+    lambda i: TABLE[:, 0].scatter(0, i, 2.0),
+    lambda i: TABLE[:, 0].scatter_add(0, i, i.float()),
+    lambda i: TABLE[:, 0].scatter_reduce(0, i, i.float(), "sum"),
+    lambda i: TABLE.t().index_add(-1, i, TABLE[i].t(), alpha=3),
+    lambda i: TABLE.index_copy(0, i, -TABLE[i]),
+]
+
+
+def test_a_negative_index_is_refused_where_torch_refuses_it(tmp_path):
+    functions = [*WRAPPING, *REFUSING]
+    example = torch.tensor([[1, 2, 4]] * len(functions))
+    net = exported(tmp_path, lambda x: [f(i) for f, i in zip(functions, x, strict=True)], example, ({1: "count"},))
+
+    indices = torch.tensor([[6, 0, 3, 2]] * len(functions))
+    indices[: len(WRAPPING), 0] = -1
+    for result, function, own in zip(net(indices), functions, indices, strict=True):
+        np.testing.assert_allclose(result, function(own), 1e-6)
+    for row in range(len(WRAPPING), len(functions)):
+        for bad in (-1, 7):
+            wrong = indices.clone()
+            wrong[row, 0] = bad
+            with pytest.raises((IndexError, RuntimeError)):
+                functions[row](wrong[row])
+            with pytest.raises(IndexError):
+                net(wrong)
+
+
+def test_the_length_of_a_table_of_positions_is_named(tmp_path):
+    net = exported(tmp_path, lambda x: x + TABLE[: x.shape[0]], torch.ones(3, 4), ({0: "tokens"},))
+    assert_near(net(np.zeros((7, 4), np.float32)), TABLE.numpy())
+    with pytest.raises(ValueError, match="tokens <= 7, but tokens is 8"):
+        net(np.zeros((8, 4), np.float32))

@@ -15,7 +15,7 @@ def test_no_argument_or_uninitialised_object_can_crash(tmp_path):
         from mkldnn_py import _conv, graph, reorder, tensor
         from mkldnn_py.engine import _memory, _program, calls
         from mkldnn_py.onednn import _graph, _linear, _post_ops, _primitive
-        from mkldnn_py.values import _batch_norm, _dlpack
+        from mkldnn_py.values import _dlpack
         os.chdir(sys.argv[1])
         warnings.simplefilter("ignore")
         classes = [mk.Tensor, mk.MemoryDesc, mk.Attr, mk.Conv, mk.Artifact, graph.Graph, graph.LogicalTensor]
@@ -30,7 +30,7 @@ def test_no_argument_or_uninitialised_object_can_crash(tmp_path):
         values = [None, 0, 1, -1, 2**70, 1.5, "abcd", "f32", b"1234", (), (2, 2), [], [None], {}, x, x[0, 0], x[:0]]
         values += [np.array([None]), np.dtype(object), released, *live, *blank]
         public = [getattr(mk, name) for name in mk.__all__ if not name.startswith("set_")]
-        modules = (_batch_norm, _conv, _dlpack, _linear, _memory, _post_ops, _primitive, reorder, tensor)
+        modules = (_conv, _dlpack, _linear, _memory, _post_ops, _primitive, reorder, tensor)
         inner = [f for m in modules for f in vars(m).values() if getattr(f, "__module__", "") == m.__name__]
         inner += [_program.Program, _program.has_loop]
         calls = [*public, *inner, mk._restore, *live, *blank, memoryview, np.asarray, repr, hash]

@@ -1,5 +1,6 @@
 """Checkpoints on the Hugging Face hub."""
 
+import contextlib
 import os
 import posixpath
 from types import ModuleType
@@ -10,6 +11,7 @@ from mkldnn_py.checkpoints.sources import folder, shards
 from mkldnn_py.errors import SourceError, import_extra
 
 SCHEME = "hf://"
+PROCESSOR = "preprocessor_config.json"
 
 
 class HubError(SourceError):
@@ -41,9 +43,11 @@ def download(address: str, choose: folder.Choose = folder.choose) -> tuple[str, 
 
 
 def download_model(address: str) -> str:
-    """Fetch a PyTorch checkpoint with its shards and its config, and return their folder."""
+    """Fetch a PyTorch checkpoint with its shards and its configs, and return their folder."""
     path, fetch = download(address)
     fetch("config.json")
+    with contextlib.suppress(HubError):  # a model for text has none
+        fetch(PROCESSOR)
     if path.endswith(".index.json"):
         for shard in set(shards.weight_map(path).values()):
             fetch(shard)

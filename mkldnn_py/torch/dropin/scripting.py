@@ -63,11 +63,12 @@ def with_plain_layers(model: nn.Module, inplace: bool) -> nn.Module:
     """Return a model with torch's ordinary layers in place of those from ``torch.utils.mkldnn``, if it has any."""
     plain = {id(module): layer for module in model.modules() if (layer := _plain_layer(module)) is not None}
     for name, module in model.named_modules():
-        is_scripted = isinstance(module, torch.jit.ScriptModule) and id(module) not in plain
-        if is_scripted and any(x.is_mkldnn and packed_value(x) is None for x in module.buffers()):
+        if not isinstance(module, torch.jit.ScriptModule) or id(module) in plain:
+            continue
+        if module is model or any(x.is_mkldnn and packed_value(x) is None for x in module.buffers()):
             raise UnsupportedError(
-                f"to_mkldnn: {name or 'the model'} is scripted around torch's own mkldnn weights; "
-                "give its file to mkldnn_py.pack, and the result to mkldnn_py.torch.load"
+                f"to_mkldnn: {name or 'the model'} is scripted, so its weights cannot be swapped; convert the Python "
+                "model, or give its file to mkldnn_py.pack, and the result to mkldnn_py.torch.load"
             )
     if not plain or id(model) in plain:
         return plain.get(id(model), model)

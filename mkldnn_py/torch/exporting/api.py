@@ -52,7 +52,7 @@ def export(
             return decoders.export(model, path, options)
         if example_inputs is None:
             logging.getLogger("mkldnn_py").info("Tracing the model, and comparing the network with it")
-            example_inputs, free = pretrained.example_for(model)
+            example_inputs, free = pretrained.example_for(model, options.get("input_shapes"))
             dynamic_shapes = dynamic_shapes or free
             if not options.get("input_shapes"):
                 options["input_shapes"] = {name: (1, *x.shape[1:]) for name, x in example_inputs.items()}

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,38 @@ from torch import nn
 from mkldnn_py.artifact.files import PathLike, as_path
 from mkldnn_py.checkpoints.sources import hub
 from mkldnn_py.errors import ArgumentError, SourceError, import_extra
+from mkldnn_py.ir.input_shapes import InputShapes
+from mkldnn_py.values.arguments import integers
+from mkldnn_py.values.dtypes import Shape
 
 _TOKENS, _SAMPLES, _SIDE = 8, 16000, 224  # of an example
 _log = logging.getLogger("mkldnn_py")
 
 
-def load(source: PathLike) -> nn.Module:
-    """Return the model in a folder or at ``hf://owner/name``, in float32."""
+def load(source: PathLike) -> tuple[nn.Module, Shape | None]:
+    """Return the model in a folder or at ``hf://owner/name``, in float32, and the shape that its images are cut to."""
     source = as_path(source, "source")
     folder = hub.download_model(source) if source.startswith(hub.SCHEME) else source
+    model = _model_in(folder, source)
+    return model, _cropped_shape(folder, model)
+
+
+def _cropped_shape(folder: str, model: Any) -> Shape | None:
+    """The config may name another size: the one that the model was trained on."""
+    path = Path(folder, hub.PROCESSOR)
+    if getattr(model, "main_input_name", None) != "pixel_values" or model.can_generate() or not path.exists():
+        return None
+    try:
+        processor = json.loads(path.read_bytes())
+        if not (side := processor.get("do_center_crop") and processor.get("crop_size")):
+            return None
+        sides = (side["height"], side["width"]) if isinstance(side, dict) else (side, side)
+    except (ValueError, KeyError, AttributeError) as error:
+        raise SourceError(f"{path}: cannot read the size of an image from it ({error})") from None
+    return 1, getattr(model.config, "num_channels", 3), *sides
+
+
+def _model_in(folder: str, source: str) -> nn.Module:
     try:
         config = json.loads(Path(folder, "config.json").read_bytes())
         is_timms = config.get("architecture") and not config.get("model_type")
@@ -69,8 +93,13 @@ def is_of_transformers(model: nn.Module) -> bool:
     return "transformers" in sys.modules and isinstance(model, sys.modules["transformers"].PreTrainedModel)
 
 
-def example_for(model: Any) -> tuple[dict[str, torch.Tensor], dict[str, dict[int, str]]]:
-    """Return inputs for a model that is no decoder, or for an encoder, and their free sizes."""
+def example_for(
+    model: Any, usual: InputShapes | None = None
+) -> tuple[dict[str, torch.Tensor], dict[str, dict[int, str]]]:
+    """Return inputs for a model that is no decoder, or for an encoder, and their free sizes.
+
+    The sizes of an image are fixed: at those of the `usual` shapes, or else at the model's own.
+    """
     generator, parameters = torch.Generator().manual_seed(0), inspect.signature(model.forward).parameters
     name, config = getattr(model, "main_input_name", None), getattr(model, "config", None)
     if name == "input_ids":
@@ -94,4 +123,9 @@ def example_for(model: Any) -> tuple[dict[str, torch.Tensor], dict[str, dict[int
         name, shape = next(iter(parameters)), model.pretrained_cfg["input_size"]
     else:
         raise ArgumentError(f"export: the inputs of {type(model).__name__} are not known; export it with an example")
+    if given := usual.get(name) if isinstance(usual, Mapping) else usual:
+        sizes = integers(given, f"the shape of {name!r}", "input_shapes")
+        if len(sizes) != len(shape) + 1 or min(sizes) < 1:
+            raise ArgumentError(f"input_shapes: {name!r} needs a shape like {(1, *shape)}, not {sizes}")
+        shape = sizes[1:]
     return {name: torch.randn(2, *shape, generator=generator)}, {name: {0: "batch"}}

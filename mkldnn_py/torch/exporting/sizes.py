@@ -74,7 +74,7 @@ def with_sizes(
 
     def conditions(facts: Any) -> list[Condition]:
         about_inputs = [fact for fact in map(environment.replace, facts) if set() < fact.free_symbols <= symbols.keys()]
-        return list(dict.fromkeys(_terms(fact, symbols) for fact in about_inputs))
+        return list(dict.fromkeys(_terms(_as_bound(fact), symbols) for fact in about_inputs))
 
     tied = [(place, *_terms(size, symbols), "==") for place, size in sizes.items() if symbols.get(size) != (place,)]
     firm = conditions([*trace.branches, *_bounds(program.range_constraints, is_firm=True)])
@@ -97,6 +97,14 @@ def _symbols(sizes: Mapping[Place, Any]) -> dict[Any, Condition]:
         elif offset.is_Integer and factor.is_Integer and size == factor * symbol + offset:
             symbols.setdefault(symbol, (place, -int(offset), "+", int(factor), "//"))
     return symbols
+
+
+def _as_bound(fact: Any) -> Any:
+    """Write ``n == min(512, n)``, which is what a slice of a table leaves, as ``n <= 512``."""
+    for size, least in (fact.args, fact.args[::-1]) if isinstance(fact, sympy.Equality) else ():
+        if type(least).__name__ == "Min" and len(least.args) == 2 and size in least.args:
+            return sympy.Le(size, least.args[1 - least.args.index(size)], evaluate=False)
+    return fact
 
 
 def _bounds(ranges: Mapping[Any, Any], is_firm: bool) -> Iterator[Any]:

@@ -10,12 +10,14 @@ import numpy as np
 import onnx_ir as ir
 import torch
 from onnxscript import opset18
+from onnxscript.function_libs.torch_lib.ops import core as stock
 
 Value: TypeAlias = Any  # of the graph that is being written
 op: Any = opset18
 aten = torch.ops.aten
 _FLOAT, _DOUBLE, _INT64 = (int(kind) for kind in (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64))
 _EXACT_FACTORS = (1, 2, 4, 8)  # of a resize
+_PAST_ANY_AXIS = 1 << 48
 
 
 def _constant(value: Any, dtype: Any = np.int64) -> Value:
@@ -186,6 +188,42 @@ def _linear(x: Value, output_size: Any, align_corners: bool, scale_factors: Sequ
     return op.Slice(resize(x, None, scales), _constant([0] * count), sizes, _constant(axes))
 
 
+def _never_negative(indices: Value) -> Value:
+    """ONNX counts a negative index from the end, which most of torch's ops refuse. So it is put out of range."""
+    wide = op.Cast(indices, to=_INT64)
+    checked = op.Where(op.Less(wide, _constant(0)), _constant(_PAST_ANY_AXIS), wide)
+    checked.shape, checked.dtype = indices.shape, ir.DataType.INT64
+    return checked
+
+
+def _checking(place: int, translate: Any, *arguments: Any, **named: Any) -> Value:
+    """Translate an op that has indices at `place` among its arguments."""
+    return translate(*arguments[:place], _never_negative(arguments[place]), *arguments[place + 1 :], **named)
+
+
+def _put_along(x: Value, dim: int, index: Value, source: Value, adds: bool = False) -> Value:
+    return stock.aten_index_put(x, [*[None] * (dim % max(len(x.shape), 1)), index], source, adds)
+
+
+def _index_add(x: Value, dim: int, index: Value, source: Value, alpha: Any = 1) -> Value:
+    scaled = source if alpha == 1 else op.Mul(source, _number_like(alpha, source))
+    scaled.shape = source.shape
+    return _put_along(x, dim, index, scaled, adds=True)
+
+
+def _index_fill(x: Value, dim: int, index: Value, value: Any) -> Value:
+    """It does take negative indices, yet torch would write it as an `index_copy`."""
+    filling = _number_like(value, x)
+    filling.shape = ir.Shape(())
+    return _put_along(x, dim, index, filling)
+
+
+def _one_hot(indices: Value, num_classes: Any) -> Value:
+    """The Gather refuses what is no class."""
+    classes = _positions(*_sizes([num_classes], 1))
+    return op.Cast(op.Equal(_column(op.Gather(classes, _never_negative(indices))), classes), to=_INT64)
+
+
 def _with(function: Callable[..., Value], *leading: Any) -> Callable[..., Value]:
     """The exporter reads a function's name and signature, which `functools.partial` lacks."""
     return lambda *arguments, **named: function(*leading, *arguments, **named)
@@ -203,6 +241,21 @@ TABLE: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((aten.div.Tensor_mode, aten.div.Scalar_mode), _divide),
     operator.floordiv: _floor_divide_sizes,
     **dict.fromkeys((aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec, aten.upsample_trilinear3d.vec), _linear),
+    aten.embedding.default: _with(_checking, 1, stock.aten_embedding),
+    **dict.fromkeys(
+        (aten.embedding_bag.padding_idx, aten._embedding_bag.default, aten._embedding_bag_forward_only.default),
+        _with(_checking, 1, stock.aten_embedding_bag_padding_idx),
+    ),
+    aten.one_hot.default: _one_hot,
+    aten.index_add.default: _with(_checking, 2, _index_add),
+    aten.index_copy.default: _with(_checking, 2, _put_along),
+    **dict.fromkeys((aten.index_fill.int_Scalar, aten.index_fill.int_Tensor), _index_fill),
+    aten.index_select.default: _with(_checking, 2, stock.aten_index_select),
+    aten.gather.default: _with(_checking, 2, stock.aten_gather),
+    aten.scatter.src: _with(_checking, 2, stock.aten_scatter_src),
+    aten.scatter.value: _with(_checking, 2, stock.aten_scatter_value),
+    aten.scatter_add.default: _with(_checking, 2, stock.aten_scatter_add),
+    aten.scatter_reduce.two: _with(_checking, 2, stock.aten_scatter_reduce),
 }
 for _count in (1, 2, 3):
     TABLE[getattr(aten, f"upsample_nearest{_count}d").vec] = _with(_nearest, 0)

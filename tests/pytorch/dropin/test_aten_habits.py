@@ -283,3 +283,20 @@ def test_a_model_keeps_its_own_attribute_called_save():
     model.save = [4, 6]
     fast = to_mkldnn(model)
     assert fast.save == fast.__prepare_scriptable__().save == [4, 6]
+
+
+def round_trips(weight):
+    packed = aten.mkldnn_reorder_conv2d_weight(aten.dense_to_mkldnn(weight), [1, 1], [1, 1], [1, 1], 1)
+    return aten.mkldnn_to_dense(packed), aten.mkldnn_to_dense(aten._reorder_convolution_weight(weight))
+
+
+def test_a_function_of_the_conversions_can_be_scripted():
+    scripted, weight = torch.jit.script(round_trips), torch.randn(16, 8, 3, 3)
+    assert "aten::mkldnn_reorder_conv2d_weight" in str(scripted.graph)
+    for given in (weight, aten.dense_to_mkldnn(weight)):
+        assert [torch.equal(result, weight) for result in scripted(given)] == [True, True]
+
+
+def test_a_scripted_model_is_refused_with_advice():
+    with pytest.raises(mk.UnsupportedError, match="the model is scripted.*convert the Python model"):
+        to_mkldnn(torch.jit.script(nn.Sequential(nn.Conv2d(8, 16, 3)).eval()))
