@@ -176,6 +176,8 @@ def layer(t):
     axes = t.axes(transposed := t.pick(False, False, True))
     transposed &= bool(axes)
     batch, groups, inputs, outputs = channels_of(t, axes)
+    if axes and t.pick(False, False, True):  # groups that share a vector
+        groups, inputs, outputs = t.pick(2, 3, 9, 35), *[t.pick(2, 4, 8)] * 2
     x, kernel = t.normal(batch, *[axis.size for axis in axes], groups * inputs), [axis.kernel for axis in axes]
     weight = t.normal(*((groups * inputs, outputs) if transposed else (groups * outputs, inputs)), *kernel)
 

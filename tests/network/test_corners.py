@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from building import Model, compiled
+from building import Model, assert_as_onnx_runtime, compiled
 from onnx import helper
 from support import normal, peak_bytes
 
@@ -129,3 +129,15 @@ def test_folding_lets_go_of_what_it_has_read():
     model = parsed(21, f"(float[1] x) => (float[n] y) {constants} {{ v0 = Range(a, b, c) {chain} y = Add(v40, x) }}")
     assert peak_bytes(lambda: compiled(model)) < 40 << 20
     assert compiled(model)(np.float32([1]))[5] == 46
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_small_groups_share_a_vector_and_keep_a_nan_to_themselves(rng, stride):
+    m, x = Model(opset=17), normal(rng, 2, 70, 9, 30)
+    options = {"group": 35, "pads": [1] * 4, "strides": [stride] * 2}
+    y = m.Conv(m.input(x, ("n", 70, "h", "w"), "x"), normal(rng, 70, 2, 3, 3), normal(rng, 70), **options)
+    model = m.proto(m.Sigmoid(y))
+    network = assert_as_onnx_runtime(model, {"x": x})
+    assert ":small groups" in str(network.explain(x))
+    x[0, 5, 4, 4] = np.nan
+    assert np.flatnonzero(np.isnan(network(x)).any((0, 2, 3))).tolist() == [4, 5]

@@ -1,4 +1,5 @@
 // A depthwise convolution, with channels in the lanes. Registers hold a strip of positions, or a whole small kernel.
+// Groups of a few channels run as one such convolution for each way to pair their inputs with their outputs.
 #include "vector.h"
 
 BEGIN_KERNELS
@@ -20,6 +21,8 @@ public:
     ALWAYS_INLINE Vec read(const float *from, int64_t lanes) const { return load(from, lanes); }
 
     static bool only_clamps(const Output &output) { return !output.epilogue.has_operands(); }
+    static int pairings(const DepthwiseLine &) { return 1; }
+    ALWAYS_INLINE static Vec paired(Vec value, int) { return value; }
     static Element padding(const DepthwiseLine &) { return 0; }
 
     ALWAYS_INLINE Vec start(int64_t channel, int64_t lanes) const {
@@ -45,7 +48,22 @@ private:
     int64_t stride_;
 };
 
-// The same for bytes. Their sums are exact in floats, as there are few taps.
+// In each pairing, output `c` takes input `c ^ pairing`, which lies in its own group and in the same vector.
+class GroupStrip : public FloatStrip {
+public:
+    ALWAYS_INLINE GroupStrip(const DepthwiseLine &job, const Output &output, int64_t row)
+        : FloatStrip(job, output, row) {}
+
+    static int pairings(const DepthwiseLine &job) { return int(job.geometry.inputs); }
+
+    ALWAYS_INLINE static Vec paired(Vec value, int pairing) {
+        Ints lanes = {};
+        UNROLLED for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
+        return __builtin_shuffle(value, lanes ^ pairing);
+    }
+};
+
+// A strip of bytes. Their sums are exact in floats, as there are few taps.
 class ByteStrip {
 public:
     using Element = uint8_t;
@@ -57,6 +75,8 @@ public:
     ALWAYS_INLINE Vec read(const uint8_t *from, int64_t lanes) const { return load(from, lanes) - zero_; }
     static bool only_clamps(const Output &output) { return output.epilogue.result_type != Type::kInteger; }
     static Element padding(const DepthwiseLine &job) { return Element(job.zero); }
+    static int pairings(const DepthwiseLine &) { return 1; }
+    ALWAYS_INLINE static Vec paired(Vec value, int) { return value; }
 
     ALWAYS_INLINE Vec start(int64_t, int64_t) const { return Vec{}; }
 
@@ -113,21 +133,25 @@ void convolve_strip(const DepthwiseLine &job, const Output &output, const Source
     const int64_t height = job.geometry.height.kernel;
     const Block block{job.line * width.result + start, count, job.channels.first, job.channels.size()};
     const auto *const source = static_cast<const typename Strip::Element *>(job.source) + block.column;
-    const float *const weights = job.weights + block.column * taps;
+    const int pairings = Strip::pairings(job);
     const Strip strip(job, output, block.row);
     each_vector(block.columns, [&](int64_t channel, int64_t lanes) INLINED {
-        const float *panel = weights + channel / kPanel * taps * kPanel + channel % kPanel;
+        const float *panel = job.weights + channel / kPanel * pairings * taps * kPanel + channel % kPanel;
         const Vec bias = strip.start(channel, lanes);
         Vec sums[kStrip];
         UNROLLED for (Vec &sum : sums) sum = bias;
         for (int64_t d = lines.deep.first; d < lines.deep.end; ++d) {
             for (int64_t h = lines.high.first; h < lines.high.end; ++h) {
                 const auto *line = source + lines.offset(d, h) + channel;
-                const auto input = [&](int64_t x) INLINED {
-                    const bool is_inside = IsInside || is_within(origin + x, width.size);
-                    return is_inside ? strip.read(line + (origin + x) * step, lanes) : Vec{};
-                };
-                add_taps<Kernel, Stride>(width, panel + (d * height + h) * width.kernel * kPanel, input, sums);
+                for (int pairing = 0; pairing < pairings; ++pairing) {
+                    const auto input = [&](int64_t x) INLINED {
+                        const bool is_inside = IsInside || is_within(origin + x, width.size);
+                        return is_inside ? Strip::paired(strip.read(line + (origin + x) * step, lanes), pairing)
+                                         : Vec{};
+                    };
+                    const int64_t tap = pairing * taps + (d * height + h) * width.kernel;
+                    add_taps<Kernel, Stride>(width, panel + tap * kPanel, input, sums);
+                }
             }
         }
         UNROLLED for (int p = 0; p < kStrip; ++p) {
@@ -168,8 +192,7 @@ void slide(const DepthwiseLine &job, const Output &output) {
         const Strip strip(job, output, block.row);
         const int64_t first = width.origin(start + 1 - kSums) + Kernel - Stride;
         each_vector(block.columns, [&](int64_t channel, int64_t lanes) INLINED {
-            const float *panel =
-                job.weights + (block.column + channel / kPanel * kPanel) * Kernel * Kernel + channel % kPanel;
+            const float *panel = job.weights + channel / kPanel * kPanel * Kernel * Kernel + channel % kPanel;
             uintptr_t places[Kernel];
             int64_t steps[Kernel];
             Vec weights[Kernel][Kernel], sums[kSums];
@@ -224,9 +247,18 @@ void convolve_line(const DepthwiseLine &job, const Output &output) {
     convolve_strips<Strip, 0, 0>(job, output);
 }
 
+void convolve_groups(const DepthwiseLine &job, const Output &output) {
+    const Axis &width = job.geometry.width;
+    const bool is_three = width.kernel == 3 && width.dilation == 1;
+    if (is_three && width.stride == 1) return convolve_strips<GroupStrip, 3, 1>(job, output);
+    if (is_three && width.stride == 2) return convolve_strips<GroupStrip, 3, 2>(job, output);
+    convolve_strips<GroupStrip, 0, 0>(job, output);
+}
+
 }  // namespace
 
 void add_depthwise(Kernels &kernels) {
+    kernels.small_groups = convolve_groups;
     kernels.depthwise_floats = convolve_line<FloatStrip>;
     kernels.depthwise_bytes = convolve_line<ByteStrip>;
 }

@@ -46,7 +46,7 @@ struct Sums {
 constexpr int kFlatSpare = 64;
 constexpr int kDepthwiseRun = 28;  // positions that are made at a time
 
-// Some channels of one line of a depthwise convolution. Its panels are of 16 groups.
+// Some channels of one line of a depthwise convolution. The `weights` are their panels, of 16 channels each.
 struct DepthwiseLine {
     const Geometry &geometry;
     const void *source;
@@ -168,6 +168,7 @@ struct Kernels {
 
     void (*depthwise_floats)(const DepthwiseLine &, const Output &);
     void (*depthwise_bytes)(const DepthwiseLine &, const Output &);
+    void (*small_groups)(const DepthwiseLine &, const Output &);  // see operators/small_groups.h
     WinogradKernels winograd2, winograd4;
     // These add what falls on one line of a transposed convolution to its `sums`; operators/overlaps.cpp says from
     // what.

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "blocks.h"
+#include "small_groups.h"
 #include "tiling.h"
 
 namespace engine {
@@ -20,6 +21,8 @@ public:
         const int64_t weights = product({geometry.groups, divide_up(geometry.outputs, kPanel), panel_stride_});
         declare_floats(weights, needs, itemsize_);
         declare_output(needs);
+        has_small_groups_ = !skips_rows_ && SmallGroups::suits(geometry, kernels_);
+        if (has_small_groups_) return small_groups_.cut(geometry, kernels_, storage_, needs);
 
         width_ = kernels_.columns_for(geometry.rows());
         const int64_t most_tiles = pointers_.plan(geometry, kernels_.tile_rows);
@@ -37,9 +40,12 @@ public:
         totals_at_ = needs.own(blocks_.most_rows() * width_ * sizeof(double));
     }
 
-    const char *variant() const override { return skips_rows_ ? ":no padding" : ""; }
+    const char *variant() const override {
+        return skips_rows_ ? ":no padding" : has_small_groups_ ? ":small groups" : "";
+    }
 
     void run(Task &task) const override {
+        if (has_small_groups_) return small_groups_.run(task, kernels_, geometry_, bias_of(task), output_of(task));
         const float *padding = pointers_.prepare(task, 0);
         const float **table = nullptr;
         for (int64_t index, listed = -1; task.take(index);) {
@@ -160,7 +166,8 @@ private:
 
     const Storage storage_;
     const int itemsize_;
-    bool is_shallow_;
+    bool is_shallow_, has_small_groups_ = false;
+    SmallGroups small_groups_;
     Blocks blocks_;
     RowPointers pointers_;
     int64_t width_, panel_stride_, each_depth_, each_segments_, partial_at_, widened_at_, totals_at_;

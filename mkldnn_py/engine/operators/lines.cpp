@@ -67,8 +67,9 @@ public:
         const auto kernel = IsOfBytes ? kernels_.depthwise_bytes : kernels_.depthwise_floats;
         for (int64_t index; task.take(index);) {
             const Lines::Item item = lines_.at(index);
-            kernel({geometry_, task.argument(kSource), task.argument(kWeights), bias_of(task), item.line, item.channels,
-                    zero, task.own(sums_at_), kernels_.finish},
+            const float *const panels = task.argument(kWeights) + item.channels.first * geometry_.taps();
+            kernel({geometry_, task.argument(kSource), panels, bias_of(task), item.line, item.channels, zero,
+                    task.own(sums_at_), kernels_.finish},
                    output_of(task));
         }
     }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "blocked.h"
+#include "widening.h"
 
 namespace engine {
 namespace {
@@ -39,14 +40,6 @@ protected:
         needs.add_ranges(count_, 16.0 * count_ * length_);
     }
 
-    // Returns the loop that makes floats of stored numbers.
-    Loop widening(Storage storage) const {
-        const char *const names[] = {"linear f4 f4", "cast f4 V2", "cast f4 f2"};
-        const Loop loop = kernels_.find_loop(names[int(storage)]);
-        require(loop, "a build that has float16");
-        return loop;
-    }
-
     // Widens one lane of a panel.
     static void widen(Loop loop, const char *from, int itemsize, int64_t count, float *to) {
         char *const arrays[] = {reinterpret_cast<char *>(to), const_cast<char *>(from)};
@@ -62,7 +55,7 @@ public:
     FloatRows(const Kernels &kernels, Settings &settings) : TableRows(kernels) {
         const auto storage = Storage(settings.choice({"float32", "bfloat16", "float16"}));
         itemsize_ = storage == Storage::kFloat ? 4 : 2;
-        loop_ = widening(storage);
+        loop_ = widening(kernels, storage);
     }
 
     void resize(Sizes &sizes, Needs &needs) override {
@@ -84,7 +77,7 @@ public:
     BlockedRows(const Kernels &kernels, Settings &settings)
         : TableRows(kernels),
           form_(settings),
-          loop_(widening(form_->scale_bytes == 2 ? Storage::kHalf : Storage::kFloat)) {}
+          loop_(widening(kernels, form_->scale_bytes == 2 ? Storage::kHalf : Storage::kFloat)) {}
 
     void resize(Sizes &sizes, Needs &needs) override {
         read_sizes(sizes);
