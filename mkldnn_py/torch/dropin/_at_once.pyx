@@ -49,7 +49,7 @@ cdef class RowsPlan:
             self.program, self.weights = prepared.program, self.operator.weights_for(prepared)
 
 
-cpdef bint is_observed() except -1:
+cdef bint is_observed() except -1:
     """Tell whether a tracer, a transform, a mode or autocast must see torch's own function."""
     for watches in WATCHERS:
         if watches():
