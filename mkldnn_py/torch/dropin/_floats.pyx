@@ -54,7 +54,7 @@ cdef char* start_of_view(const DLView* view) noexcept:
 
 
 def normalizing(weight, bias, mean, variance, double epsilon, cnp.npy_intp channels):
-    """Return `BatchNorm.scale_and_shift` as float32, or None unless each tensor is a plain vector of `channels`."""
+    """Return `BatchNorm.scale_and_shift` as float32, or None unless each tensor is an aligned vector of `channels`."""
     cdef const float* starts[4]
     cdef DLView* view
     cdef Py_ssize_t index
@@ -62,9 +62,9 @@ def normalizing(weight, bias, mean, variance, double epsilon, cnp.npy_intp chann
     cdef list capsules = [capsule_of(tensor) for tensor in given]
     for index in range(4):
         view = floats_in(capsules[index])
-        if given[index] is not None and not is_vector(view, channels):
-            return None
         starts[index] = <const float*>start_of_view(view)
+        if given[index] is not None and (not is_vector(view, channels) or <size_t>starts[index] % sizeof(float)):
+            return None
     cdef const float* weights = starts[0]
     cdef const float* biases = starts[1]
     cdef const float* means = starts[2]

@@ -95,3 +95,5 @@ def test_the_native_scale_and_shift_is_the_folding_one(rng):
         np.testing.assert_allclose(normalizing(*tensors, 1e-3, 37), BatchNorm(*given, 1e-3).scale_and_shift(), 1e-6)
     for other in (None, torch.ones(36), torch.ones(74)[::2], torch.ones(37).double(), torch.ones(37, device="meta")):
         assert normalizing(*tensors[:3], other, 1e-3, 37) is None
+    misaligned = torch.frombuffer(bytearray(149), dtype=torch.float32, offset=1)
+    assert normalizing(*tensors[:3], misaligned, 1e-3, 37) is None
