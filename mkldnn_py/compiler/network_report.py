@@ -107,15 +107,14 @@ def report_on(path: str, recipe: Recipe | None, calibrated: Calibrated | None) -
     blueprint = stored.read(Artifact(path, verify=False))
     constants, sides = blueprint.constants, sides_in(blueprint)
     narrow_layers = {node.name: constants[node.inputs[1]].dtype.name for node in blueprint.nodes if node.op in NARROW}
-    narrow_layers |= {
-        node.name: f"int{node.attributes['bits']}" for node in blueprint.nodes if node.op == "BlockedLinear"
-    }
-    in_blocks = [node.inputs[1] for node in blueprint.nodes if node.op == "BlockedLinear"]
+    blocked = [node for node in blueprint.nodes if node.op == "BlockedLinear"]
+    narrow_layers |= {node.name: f"int{node.attributes['bits']}" for node in blocked}
+    packed = [name for name, value in constants.items() if isinstance(value, Tensor)]
     return NetworkReport(
         blueprint.inputs,
         blueprint.outputs,
         count_ops(blueprint),
-        list(dict.fromkeys([name for name, value in constants.items() if isinstance(value, Tensor)] + in_blocks)),
+        list(dict.fromkeys(packed + [node.inputs[1] for node in blocked])),
         os.path.getsize(path),
         {node.name: sides[node.inputs[1]] for node in blueprint.nodes if node.op == "WinogradConv"},
         sum(4 * math.prod(constants[name].shape[:2]) * ((side + 2) ** 2 - 9) for name, side in sides.items()),

@@ -1,4 +1,2 @@
-foreach name : ['_dlpack']
-  py.extension_module(name, name + '.pyx',
-    cython_args: cython_args, dependencies: basics, install: true, subdir: 'mkldnn_py/values')
-endforeach
+py.extension_module('_dlpack', '_dlpack.pyx',
+  cython_args: cython_args, dependencies: basics, install: true, subdir: 'mkldnn_py/values')

@@ -224,34 +224,34 @@ void slide(const DepthwiseLine &job, const Output &output) {
     }
 }
 
+ALWAYS_INLINE bool has(const Axis &axis, int kernel, int stride) {
+    return axis.kernel == kernel && axis.stride == stride && axis.dilation == 1;
+}
+
 template <class Strip>
 void convolve_line(const DepthwiseLine &job, const Output &output) {
     assert(job.channels.first % kPanel == 0);
     const Axis &width = job.geometry.width;
-    const auto has = [&](int kernel, int stride) {
-        return width.kernel == kernel && width.stride == stride && width.dilation == 1;
-    };
     const Axis &depth = job.geometry.depth;
     const bool is_flat = depth.kernel == 1 && !depth.before && depth.origin(depth.result - 1) < depth.size;
     if (is_flat && job.geometry.height.kernel == width.kernel && Strip::only_clamps(output)) {
-        if (has(3, 1)) return slide<Strip, 3, 1>(job, output);
-        if (has(3, 2)) return slide<Strip, 3, 2>(job, output);
-        if (has(5, 1)) return slide<Strip, 5, 1>(job, output);
-        if (has(5, 2)) return slide<Strip, 5, 2>(job, output);
+        if (has(width, 3, 1)) return slide<Strip, 3, 1>(job, output);
+        if (has(width, 3, 2)) return slide<Strip, 3, 2>(job, output);
+        if (has(width, 5, 1)) return slide<Strip, 5, 1>(job, output);
+        if (has(width, 5, 2)) return slide<Strip, 5, 2>(job, output);
     }
-    if (has(3, 1)) return convolve_strips<Strip, 3, 1>(job, output);
-    if (has(3, 2)) return convolve_strips<Strip, 3, 2>(job, output);
-    if (has(5, 1)) return convolve_strips<Strip, 5, 1>(job, output);
-    if (has(5, 2)) return convolve_strips<Strip, 5, 2>(job, output);
-    if (has(7, 1)) return convolve_strips<Strip, 7, 1>(job, output);
+    if (has(width, 3, 1)) return convolve_strips<Strip, 3, 1>(job, output);
+    if (has(width, 3, 2)) return convolve_strips<Strip, 3, 2>(job, output);
+    if (has(width, 5, 1)) return convolve_strips<Strip, 5, 1>(job, output);
+    if (has(width, 5, 2)) return convolve_strips<Strip, 5, 2>(job, output);
+    if (has(width, 7, 1)) return convolve_strips<Strip, 7, 1>(job, output);
     convolve_strips<Strip, 0, 0>(job, output);
 }
 
 void convolve_groups(const DepthwiseLine &job, const Output &output) {
     const Axis &width = job.geometry.width;
-    const bool is_three = width.kernel == 3 && width.dilation == 1;
-    if (is_three && width.stride == 1) return convolve_strips<GroupStrip, 3, 1>(job, output);
-    if (is_three && width.stride == 2) return convolve_strips<GroupStrip, 3, 2>(job, output);
+    if (has(width, 3, 1)) return convolve_strips<GroupStrip, 3, 1>(job, output);
+    if (has(width, 3, 2)) return convolve_strips<GroupStrip, 3, 2>(job, output);
     convolve_strips<GroupStrip, 0, 0>(job, output);
 }
 

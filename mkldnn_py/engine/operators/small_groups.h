@@ -17,7 +17,7 @@ public:
     }
 
     void cut(const Geometry &geometry, const Kernels &kernels, Storage storage, Needs &needs) {
-        widen_ = storage == Storage::kFloat ? nullptr : widening(kernels, storage);
+        loop_ = storage == Storage::kFloat ? nullptr : widening(kernels, storage);
         const double cost = double(geometry.rows()) * geometry.channels() * geometry.inputs * geometry.taps();
         needs.add_ranges(product({divide_up(geometry.channels(), kWidth), geometry.lines()}), cost);
         widened_at_ = needs.own(kPanel * geometry.inputs * geometry.taps() * sizeof(float));
@@ -48,9 +48,8 @@ private:
 
     // Returns the stored panel of a group, as `count` floats.
     const float *panel_of(const Task &task, int64_t group, int64_t count) const {
-        if (!widen_) return task.argument(Layer::kWeights) + group * count;
-        char *const arrays[] = {task.own<char>(widened_at_), task.arguments[Layer::kWeights] + 2 * group * count};
-        widen_(arrays, {count, {4, 2}}, {1, {}}, {1, -0.f});
+        if (!loop_) return task.argument(Layer::kWeights) + group * count;
+        widen(loop_, task.arguments[Layer::kWeights] + 2 * group * count, 2, count, task.own(widened_at_));
         return task.own(widened_at_);
     }
 
@@ -70,7 +69,7 @@ private:
         }
     }
 
-    Loop widen_;
+    Loop loop_;
     int64_t widened_at_, panels_at_;
 };
 

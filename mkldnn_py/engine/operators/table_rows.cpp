@@ -42,8 +42,7 @@ protected:
 
     // Widens one lane of a panel.
     static void widen(Loop loop, const char *from, int itemsize, int64_t count, float *to) {
-        char *const arrays[] = {reinterpret_cast<char *>(to), const_cast<char *>(from)};
-        loop(arrays, {count, {4, kPanel * itemsize}}, {1, {}}, {1, -0.f});
+        engine::widen(loop, from, kPanel * itemsize, count, to);
     }
 
     const Kernels &kernels_;

@@ -29,7 +29,6 @@ from mkldnn_py.values.dtypes import Array, Shape, to_data_type
 from mkldnn_py.values.role import Role
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-PLAIN_OR_NONE = {*_PLAIN, type(None)}
 _NO_PADDING = (0, "valid", (0,), (0, 0), (0, 0, 0))
 GEOMETRY_NAMES = ("stride", "padding", "dilation", "groups", "output_padding")
 

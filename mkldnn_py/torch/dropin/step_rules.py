@@ -13,7 +13,7 @@ from mkldnn_py.reorder import contiguous
 from mkldnn_py.torch.dropin import foreign
 from mkldnn_py.torch.dropin._floats import normalizing
 from mkldnn_py.torch.dropin.deferred import Deferred, ValueForm
-from mkldnn_py.torch.dropin.layer_rules import PLAIN_OR_NONE, is_plain, is_watched, snapshot, wants_gradient
+from mkldnn_py.torch.dropin.layer_rules import is_plain, is_watched, snapshot, wants_gradient
 from mkldnn_py.torch.dropin.tensor import RULES, deferred, deferred_value, rebind, scope, spellings
 from mkldnn_py.torch.tensors import borrow
 from mkldnn_py.values import activations, cache
@@ -41,8 +41,8 @@ def _activation(name: str, value: Deferred, *args: Any, **kwargs: Any) -> Chain 
 
 
 def _may_read(*tensors: Any) -> bool:
-    """Tell whether these are ordinary tensors or None, and nothing needs to see torch's function of them."""
-    return PLAIN_OR_NONE.issuperset(map(type, tensors)) and not wants_gradient(*tensors) and not is_watched()
+    """Tell whether nothing needs to see torch's own function, be it of these ordinary tensors or of any."""
+    return not wants_gradient(*tensors) and not is_watched()
 
 
 @cache.memoized(1024)
